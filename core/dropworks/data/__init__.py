@@ -1,0 +1,1 @@
+"""The data sets. `catalog` describes them without importing torch."""

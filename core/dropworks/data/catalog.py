@@ -1,0 +1,34 @@
+"""What a spec can know about a built-in data set without reading it."""
+
+from dataclasses import dataclass
+
+CROP_FRACTION = 7 / 8
+"""A random crop's side over the image's: 28 of 32, and 224 of 256, as in the papers."""
+
+
+@dataclass(frozen=True)
+class DatasetInfo:
+    description: str
+    side: int | None
+    """The side of its images, or None where they vary."""
+    crop: bool
+    flip: bool
+
+
+BUILT_IN = {
+    "digits": DatasetInfo("1,797 8x8 digits, shipped with scikit-learn", 8, crop=False, flip=False),
+    "cifar10": DatasetInfo("CIFAR-10", 32, crop=True, flip=True),
+    "cifar100": DatasetInfo("CIFAR-100", 32, crop=True, flip=True),
+    "svhn": DatasetInfo("Street View House Numbers", 32, crop=True, flip=False),
+    "mnist": DatasetInfo("MNIST", 28, crop=False, flip=False),
+    "fashion_mnist": DatasetInfo("Fashion-MNIST", 28, crop=False, flip=True),
+    "imagenet": DatasetInfo("ILSVRC 2012", None, crop=True, flip=True),
+    "imagenet100": DatasetInfo("The first 100 classes of ILSVRC 2012", None, crop=True, flip=True),
+}
+
+# A user's images may show digits or letters, which a mirror would mislabel.
+_OWN = DatasetInfo("Your own data", None, crop=True, flip=False)
+
+
+def dataset_info(name: str) -> DatasetInfo:
+    return BUILT_IN.get(name, _OWN)

@@ -1,0 +1,1 @@
+"""The networks. `catalog` describes them without importing torch."""

@@ -1,0 +1,71 @@
+"""What a training run reports. The loop, the runners, the service and the client share these."""
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(
+        use_attribute_docstrings=True, json_schema_serialization_defaults_required=True
+    )
+
+
+class EpochMetrics(Record):
+    """One epoch. Error rates are fractions from 0 to 1, and every number is finite."""
+
+    epoch: int
+    """The epoch, counted from 1."""
+    step: int
+    """Optimizer steps since the start of the run."""
+    train_loss: float
+    """The loss that was minimised, averaged over the epoch."""
+    train_error: float
+    """The error of the mean logits during training; with malicious dropout, before its mask."""
+    val_loss: float | None
+    """Cross-entropy on the validation split. Null where there is none."""
+    val_error: float | None
+    """The error on the validation split. Null where there is none."""
+    lr: float
+    """The learning rate at the epoch's last step."""
+    rho: float | None
+    """Units that malicious dropout dropped, averaged over the epoch's steps."""
+    seconds: float
+    """The epoch's training time, with data loading and without evaluation."""
+    images_per_second: float
+    """Training images over `seconds`. Each counts once, whatever the number of samples."""
+
+
+class Summary(EpochMetrics):
+    """The kept model: its epoch's metrics, and its result on the test split."""
+
+    test_loss: float
+    """Cross-entropy on the test split."""
+    test_error: float
+    """The error on the test split."""
+    test_examples: int
+    """The size of the test split."""
+
+
+class Environment(Record):
+    """What a result depends on beside its spec."""
+
+    versions: dict[str, str]
+    """Of Python, Dropworks and the libraries that compute."""
+    device: str
+    """The processor or GPU of the first worker."""
+    threads: int
+    """Threads of each worker."""
+    precision: str
+    """The floating-point type of the matrix products."""
+    data_fingerprint: str
+    """A hash of the examples and of how they are split."""
+
+
+class Checkpoint(Record):
+    """A saved position, from which a run goes on exactly."""
+
+    key: str
+    """The file's key in the storage."""
+    epoch: int
+    """Epochs that were complete."""
+    step: int
+    """Optimizer steps that were taken."""

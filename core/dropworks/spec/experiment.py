@@ -1,0 +1,177 @@
+"""The spec of one experiment."""
+
+import re
+import unicodedata
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+
+from dropworks.data.catalog import BUILT_IN, CROP_FRACTION, dataset_info
+from dropworks.models.catalog import TIMM_PREFIX, ModelInfo, model_info, models
+from dropworks.spec.base import NotBoolean, Section, Text, refuse, suggest
+from dropworks.spec.dropout import DropoutSpec
+from dropworks.spec.optimizer import OptimizerSpec
+
+
+def _dataset_name(name: str) -> str:
+    if name.startswith(".") or "/" in name or "\\" in name or len(name.encode()) > 200:
+        raise ValueError("should name a data set in the data directory, not a path")
+    return unicodedata.normalize("NFC", name)
+
+
+def _model_name(name: str) -> str:
+    if name.startswith(TIMM_PREFIX):
+        if not re.fullmatch(r"\w[\w.-]*", name.removeprefix(TIMM_PREFIX), re.ASCII):
+            raise ValueError("should name a timm model, such as timm/resnet18.a1_in1k")
+    elif name not in models():
+        raise ValueError(f"is not a known model: {suggest(name, models())}")
+    return name
+
+
+def _validation(value: Any) -> Any:
+    if value in ("test", "auto") or (type(value) in (int, float) and 0 <= value < 1):
+        return value
+    raise ValueError('should be a fraction from 0 to below 1, "test" or "auto"')
+
+
+Count = Annotated[int, Field(ge=1, le=10**9), NotBoolean]
+Seed = Annotated[int, Field(ge=0, lt=2**32), NotBoolean]
+Priority = Annotated[int, Field(ge=-(10**6), le=10**6), NotBoolean]
+Tags = Annotated[list[Text], Field(max_length=50)]
+DatasetName = Annotated[Text, AfterValidator(_dataset_name)]
+
+
+class AugmentSpec(Section):
+    """Random changes to the training images."""
+
+    crop: bool = True
+    """Train on random crops of 7/8 of the side, and evaluate on the centre crop."""
+    flip: bool = False
+    """Mirror half of the images. By default on for built-in photographs and clothes only."""
+
+
+class DatasetSpec(Section):
+    """The data."""
+
+    name: DatasetName
+    """A built-in data set, an uploaded one, or a folder or file in the data directory."""
+    train_limit: Count | None = None
+    """Use a stratified subset of this size, the same for every seed. Validation comes out of it."""
+    test_limit: Count | None = None
+    """Test on a stratified subset of this size."""
+    validation: Annotated[float | Literal["test", "auto"], BeforeValidator(_validation)] = "auto"
+    """The share held out of train; "test"; or "auto": the data's own split, or else 0.1."""
+    image_size: Annotated[int, Field(ge=1, le=1024), NotBoolean] | None = None
+    """The side of the model's input, after the crop. By default the data's, or the model's."""
+    augment: AugmentSpec = Field(default_factory=AugmentSpec)
+    """Random changes to the training images. The defaults follow the data set."""
+
+    def suit(self, model: ModelInfo, *, pretrained: bool) -> None:
+        """Fill in and check what depends on the data set and the model."""
+        data = dataset_info(self.name)
+        self.augment._default(crop=data.crop, flip=data.flip)
+        if self.validation == "auto" and self.name in BUILT_IN:
+            self.validation = 0.1
+        if data.side is None or model.image_size is None or pretrained:
+            self._default(image_size=model.image_size)
+        else:
+            side = round(data.side * CROP_FRACTION) if self.augment.crop else data.side
+            self._default(image_size=max(side, model.min_image_size))
+        if self.image_size is not None and self.image_size < model.min_image_size:
+            message = f"should be at least {model.min_image_size} for this model"
+            refuse("dataset.image_size", self.image_size, message)
+
+
+class ModelSpec(Section):
+    """The network."""
+
+    name: Annotated[Text, AfterValidator(_model_name)] = "cnn8"
+    """cnn8, poster_cnn, mlp, vgg16, squeezenet, timm/<name>, or a plugin's model."""
+    pretrained: bool = False
+    """Start the backbone from its published weights, which are downloaded once."""
+    freeze: bool = False
+    """Train the head only. Needs pretrained weights."""
+
+    @model_validator(mode="after")
+    def _check_weights(self) -> Self:
+        if self.pretrained and not model_info(self.name).has_pretrained:
+            refuse("pretrained", True, f"should be false: {self.name} has no published weights")
+        if self.freeze and not self.pretrained:
+            refuse("freeze", True, "would keep random weights: set pretrained: true as well")
+        return self
+
+
+class TrainingSpec(Section):
+    """The training loop."""
+
+    epochs: Annotated[int, Field(ge=1, le=100_000), NotBoolean] = 10
+    """Passes over the training split."""
+    batch_size: Annotated[int, Field(ge=1, le=2**20), NotBoolean] = 100
+    """Examples in a step, over all workers together."""
+    seed: Seed = 0
+    """Decides the initial weights, the order of the data, the augmentation and the masks."""
+    batch_repeats: Annotated[int, Field(ge=1, le=1024), NotBoolean] = 1
+    """Repeat each augmented batch this many times: the paper's baseline for several samples."""
+    label_smoothing: Annotated[float, Field(ge=0, lt=1), NotBoolean] = 0.0
+    """The share of each training label that is spread over all classes."""
+    keep: Literal["last", "best"] = "last"
+    """Which epoch's model is tested and exported: the last, or the best on validation."""
+    precision: Literal["auto", "float32", "mixed"] = "auto"
+    """With auto, mixed precision is used where the hardware and the model gain from it."""
+
+
+class ResourcesSpec(Section):
+    """What the experiment takes of the cluster."""
+
+    workers: Annotated[int, Field(ge=1, le=1024), NotBoolean] = 1
+    """Processes that share each batch."""
+    cpus_per_worker: Annotated[int, Field(ge=1, le=1024), NotBoolean] | None = None
+    """Cores, and so threads, for each worker. By default its share of a node, up to 8."""
+    gpus_per_worker: Annotated[float, Field(ge=0, le=1024), NotBoolean] | None = None
+    """0, a fraction of a GPU, or 1. By default 1 where the cluster has GPUs."""
+
+
+class ExperimentSpec(Section):
+    """One training run. Only `dataset.name` is required."""
+
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {"dataset": {"name": "digits"}, "model": {"name": "mlp"}, "dropout": {"samples": 8}}
+            ]
+        }
+    )
+
+    name: Text = ""
+    """A name for the history and the dashboard. By default the model, data and method."""
+    tags: Tags = Field(default_factory=list)
+    """Labels to filter the history by."""
+    priority: Priority = 0
+    """Higher runs first."""
+    dataset: DatasetSpec
+    """The data."""
+    model: ModelSpec = Field(default_factory=ModelSpec)
+    """The network."""
+    dropout: DropoutSpec = Field(default_factory=DropoutSpec)
+    """The method under study."""
+    optimizer: OptimizerSpec = Field(default_factory=OptimizerSpec)
+    """The optimizer."""
+    training: TrainingSpec = Field(default_factory=TrainingSpec)
+    """The training loop."""
+    resources: ResourcesSpec = Field(default_factory=ResourcesSpec)
+    """What the experiment takes of the cluster."""
+
+    @model_validator(mode="after")
+    def _suit_each_other(self) -> Self:
+        model, pretrained = model_info(self.model.name), self.model.pretrained
+        self.dataset.suit(model, pretrained=pretrained)
+        self.dropout.suit(model, flip=self.dataset.augment.flip, epochs=self.training.epochs)
+        self.optimizer.suit(model, pretrained=pretrained, frozen=self.model.freeze)
+        self._default(name=f"{self.model.name}-{self.dataset.name}-{self.dropout.method}"[:200])
+        if self.training.keep == "best" and self.dataset.validation in ("test", 0):
+            message = "needs a validation split apart from the test split: use last, or a fraction"
+            refuse("training.keep", "best", message)
+        if self.training.batch_size < self.resources.workers:
+            message = f"should be at least the number of workers, {self.resources.workers}"
+            refuse("training.batch_size", self.training.batch_size, message)
+        return self

@@ -1,0 +1,87 @@
+"""Files that every node can reach: a folder, or a bucket on S3."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from pyarrow import fs
+
+_COPY_CHUNK = 8 * 2**20
+
+
+class Storage:
+    """Files by key, such as `experiments/<id>/model.safetensors`. A write is all or nothing."""
+
+    def __init__(self, location: str | Path) -> None:
+        self.location = str(location)
+        self._folder: Path | None = None
+        if "://" in self.location:
+            # Left on, the AWS client asks the cloud's metadata address for credentials.
+            os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+            self._files, self._root = fs.FileSystem.from_uri(self.location)
+        else:
+            self._folder = Path(location).expanduser().resolve()
+            self._files, self._root = fs.LocalFileSystem(), str(self._folder)
+
+    def local_path(self, key: str) -> Path | None:
+        """Where the key is on this machine, for reading without a copy. None on S3."""
+        return self._folder / key if self._folder else None
+
+    def exists(self, key: str) -> bool:
+        return bool(self._files.get_file_info(self._path(key)).type != fs.FileType.NotFound)
+
+    def names(self, folder: str) -> list[str]:
+        """What lies directly in a folder."""
+        selector = fs.FileSelector(self._path(folder), allow_not_found=True)
+        return sorted(info.base_name for info in self._files.get_file_info(selector))
+
+    def open(self, key: str) -> BinaryIO:
+        file: BinaryIO = self._files.open_input_file(self._path(key))
+        return file
+
+    def read(self, key: str) -> bytes:
+        with self.open(key) as file:
+            return file.read()
+
+    @contextmanager
+    def create(self, key: str, *, private: bool = False) -> Iterator[BinaryIO]:
+        """Write a file, which appears under its key only once it is whole."""
+        folder, _, name = key.rpartition("/")
+        partial = f"{folder}/.{name}.{secrets.token_hex(4)}.partial".lstrip("/")
+        try:
+            if path := self.local_path(partial):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.touch(0o600 if private else 0o666)
+                with path.open("wb") as file:
+                    yield file
+                    file.flush()
+                    os.fsync(file.fileno())
+            else:
+                with self._files.open_output_stream(self._path(partial), compression=None) as file:
+                    yield file
+            self._files.move(self._path(partial), self._path(key))
+        except BaseException:
+            self.delete(partial)
+            raise
+
+    def write(self, key: str, content: bytes, *, private: bool = False) -> None:
+        with self.create(key, private=private) as file:
+            file.write(content)
+
+    def copy(self, source: str, target: str) -> None:
+        with self.open(source) as reader, self.create(target) as writer:
+            shutil.copyfileobj(reader, writer, _COPY_CHUNK)
+
+    def delete(self, key: str) -> None:
+        """Remove a file or a whole folder, if it is there."""
+        path = self._path(key)
+        is_folder = self._files.get_file_info(path).type == fs.FileType.Directory
+        with suppress(FileNotFoundError):
+            self._files.delete_dir(path) if is_folder else self._files.delete_file(path)
+
+    def _path(self, key: str) -> str:
+        return f"{self._root}/{key}"

@@ -1,0 +1,1 @@
+"""The Dropworks server and command line."""

@@ -1,0 +1,1 @@
+"""What runs on the Ray cluster: runners, sweep drivers and followers."""
