@@ -64,9 +64,12 @@ def shown(value: object) -> str:
     return text if len(text) <= _SHOWN_LENGTH else text[:_SHOWN_LENGTH] + "…"
 
 
-def refuse(field: str, value: object, message: str) -> NoReturn:
-    """Fail a validator, blaming `field`, a dotted path below the part being validated."""
-    context = {"field": field, "value": value, "message": message}
+def refuse(field: str, value: object, message: str, *, inert: bool = False) -> NoReturn:
+    """Fail a validator, blaming `field`, a dotted path below the part being validated.
+
+    An `inert` field is wrong only because it would have no effect, so a sweep may leave it out.
+    """
+    context = {"field": field, "value": value, "message": message, "inert": inert}
     raise PydanticCustomError("refused", "{message}", context)
 
 
@@ -136,4 +139,4 @@ class Section(BaseModel):
         """Refuse fields that were given although `condition`, on which they depend, is false."""
         for name in names:
             if (value := getattr(self, name)) is not None:
-                refuse(name, value, f"applies only with {condition}: leave it out")
+                refuse(name, value, f"applies only with {condition}: leave it out", inert=True)

@@ -93,7 +93,8 @@ class DropoutSpec(Section):
         else:
             self._only_for("method: malicious", "schedule", "omega", "scope", "rescale")
         if self.method == "none" and any(self.ratios):
-            refuse("ratios", self.ratios, "has no effect with method: none: leave it out")
+            message = "has no effect with method: none: leave it out"
+            refuse("ratios", self.ratios, message, inert=True)
         return self
 
     def suit(self, model: ModelInfo, *, flip: bool, epochs: int) -> None:
@@ -108,15 +109,17 @@ class DropoutSpec(Section):
         self.views = self.views and model.has_views and self.samples > 1
         if self.schedule and self.schedule.anneals:
             self.schedule._default(rate=_ANNEALING_SPAN / max(epochs - 1, 1))
-        if self.samples > 1 and not self._samples_differ():
+        if self.samples > 1 and not (self.views or any(self.random_ratios)):
             message = (
                 "would all be identical, since no dropout site draws a random mask: "
                 "use 1, or a method and ratios that leave one random"
             )
-            refuse("dropout.samples", self.samples, message)
+            refuse("dropout.samples", self.samples, message, inert=True)
 
-    def _samples_differ(self) -> bool:
+    @property
+    def random_ratios(self) -> list[float]:
+        """The ratios of the sites that ever draw a random mask."""
         last_is_random = self.schedule is None or (
             self.schedule.otherwise == "standard" and self.schedule.period != 1
         )
-        return self.views or any(self.ratios if last_is_random else self.ratios[:-1])
+        return self.ratios if last_is_random else self.ratios[:-1]

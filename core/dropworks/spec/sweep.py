@@ -1,0 +1,255 @@
+"""The spec of a sweep."""
+
+import re
+from collections.abc import Iterator
+from itertools import count, islice
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+
+from dropworks.spec.base import NotBoolean, Problem, Section, SpecError, Text, refuse, shown
+from dropworks.spec.configuration import (
+    Configuration,
+    configure,
+    label,
+    lookup,
+    path_fault,
+    within,
+)
+from dropworks.spec.experiment import ExperimentSpec, Priority, Seed, Tags
+from dropworks.spec.space import (
+    MAX_POINTS,
+    Params,
+    Point,
+    Space,
+    grid_points,
+    grid_size,
+    probe_points,
+    random_points,
+)
+
+MAX_SEEDS = 100
+MAX_RUNS = 10_000
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+Objective = Literal["val_error", "val_loss"]
+LastEpochs = Annotated[int, Field(ge=1, le=100_000), NotBoolean]
+TargetError = Annotated[float, Field(ge=0, le=1), NotBoolean]
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if match := re.fullmatch(r"\s*(\d*\.?\d+)\s*([smhd])\s*", value):
+        return float(match[1]) * _UNITS[match[2]]
+    raise ValueError('should be a number of seconds, or a time such as "90m", "12h" or "7d"')
+
+
+Duration = Annotated[
+    float,
+    Field(gt=0, le=1e9),
+    NotBoolean,
+    BeforeValidator(_seconds, json_schema_input_type=float | str),
+]
+
+
+class SweepSpec(Section):
+    """A search over experiments that ends in a comparison with a baseline."""
+
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {
+                    "base": {"dataset": {"name": "digits"}, "model": {"name": "mlp"}},
+                    "space": {"dropout.samples": {"values": [1, 8]}},
+                    "seeds": [0, 1, 2],
+                }
+            ]
+        }
+    )
+
+    name: Text = ""
+    """A name for the history and the dashboard. By default it lists the fields that vary."""
+    tags: Tags = Field(default_factory=list)
+    """Labels for the sweep and for each of its experiments."""
+    priority: Priority = 0
+    """The priority of its experiments. Higher runs first."""
+    base: dict[str, JsonValue]
+    """An experiment's spec, kept as written: defaults are filled in for each configuration."""
+    space: Annotated[Space, Field(min_length=1, max_length=50)]
+    """The fields that vary, by their dotted paths. One is left out where it has no effect."""
+    search: Literal["grid", "random", "tpe"] = "grid"
+    """Every combination, random draws, or Optuna's tree-structured Parzen estimator."""
+    trials: Annotated[int, Field(ge=1, le=MAX_POINTS), NotBoolean] | None = None
+    """Random and tpe: how many different configurations to try beside the baseline."""
+    seeds: Annotated[list[Seed], Field(min_length=1, max_length=MAX_SEEDS)] = Field(
+        default_factory=lambda: [0]
+    )
+    """Each configuration runs once for each. By default the base's seed; intervals need two."""
+    baseline: Params = Field(default_factory=dict)
+    """Changes to the base, by their paths, that give what all others are compared with."""
+    objective: Objective = "val_error"
+    """What ranks the configurations. Lower is better."""
+    last_epochs: LastEpochs = 1
+    """The objective is the mean over this many of a run's last epochs."""
+    target_error: TargetError | None = None
+    """Report the time to reach this validation error. By default the baseline's final one."""
+    stop_early: Literal["none", "asha"] = "none"
+    """With asha, the worse half of the configurations is pruned at 1/8, 1/4 and 1/2 of the run."""
+    concurrency: Annotated[int, Field(ge=1, le=256), NotBoolean] | None = None
+    """The most configurations in the queue at once. By default enough to fill the cluster."""
+    time_limit: Duration | None = None
+    """End the search after this many seconds, or "12h". The baseline and confirmation finish."""
+    confirmation: Annotated[int, Field(ge=0, le=MAX_SEEDS), NotBoolean] = 0
+    """Fresh seeds on which the verdict is tested. By default as many as seeds; 0 for none."""
+
+    @model_validator(mode="after")
+    def _check_search(self) -> Self:
+        for path, dimension in self.space.items():
+            _check_paths("space", {path: None})
+            _check_paths(f"space.{path}.when", dimension.when or {})
+            if self.search == "grid" and dimension.steps is None:
+                message = "is continuous, so it has no grid: list values, or use search: random"
+                refuse(f"space.{path}", None, message)
+        _check_paths("baseline", self.baseline)
+        if self.search == "grid":
+            self._only_for("search: random or tpe", "trials")
+            if (size := grid_size(self.space)) > MAX_POINTS:
+                message = f"has {size:,} points, over the limit of {MAX_POINTS:,}"
+                refuse("space", None, f"{message}: list fewer values, or use search: random")
+        elif self.trials is None:
+            refuse("trials", None, f"is required with search: {self.search}")
+        if len(set(self.seeds)) < len(self.seeds):
+            refuse("seeds", self.seeds, "should all differ: a repeated seed repeats its result")
+        if self.confirmation == 1:
+            refuse("confirmation", 1, "should be 0, or at least 2: one seed gives no interval")
+        if (runs := (self.trials or grid_size(self.space)) * len(self.seeds)) > MAX_RUNS:
+            message = f"make {runs:,} experiments, over the limit of {MAX_RUNS:,}: use fewer"
+            refuse("seeds", self.seeds, message)
+        return self
+
+    @classmethod
+    def parse(cls, document: object) -> Self:
+        """Check a document and the experiments in its space, or raise `SpecError`."""
+        sweep = super().parse(document)
+        probed = [sweep.configuration(point) for point in probe_points(sweep.space)]
+        baseline = sweep.baseline_configuration()
+        sweep._check_effect(probed, baseline)
+        on_test = any(each.spec.dataset.validation == "test" for each in (baseline, *probed))
+        if on_test:
+            sweep._check_descriptive()
+        base = baseline.spec
+        sweep._default(
+            name=" x ".join(path.rpartition(".")[2] for path in sweep.space)[:200],
+            tags=base.tags,
+            priority=base.priority,
+            seeds=[base.training.seed],
+        )
+        sweep._default(confirmation=0 if on_test or len(sweep.seeds) < 2 else len(sweep.seeds))
+        return sweep
+
+    def configuration(self, point: Point) -> Configuration:
+        """What a point of the space trains."""
+        params = {path: dimension.value(point[path]) for path, dimension in self.space.items()}
+        conditions = {path: each.when for path, each in self.space.items() if each.when}
+        applied = {path: value for path, value in params.items() if path not in conditions}
+        while True:
+            found = self._configure(applied, "space")
+            met = [path for path, when in conditions.items() if _holds(when, found)]
+            if not met:
+                return found
+            conditions = {path: when for path, when in conditions.items() if path not in met}
+            applied = {path: value for path, value in params.items() if path not in conditions}
+
+    def baseline_configuration(self) -> Configuration:
+        """The baseline, with its value for each field that varies."""
+        found = self._configure(self.baseline, "baseline")
+        varied = {path: lookup(found.spec, path) for path in self.space}
+        params = {path: value for path, value in varied.items() if value is not None}
+        return Configuration(params | found.params, found.spec, found.left_out)
+
+    def plan(self) -> list[tuple[Point | None, Configuration]]:
+        """The baseline, then each other configuration that is known before any result, once."""
+        baseline = self.baseline_configuration()
+        planned: dict[str, tuple[Point | None, Configuration]] = {baseline.key: (None, baseline)}
+        wanted = 0 if self.search == "tpe" else self.trials or MAX_POINTS
+        for point in self._points():
+            if len(planned) > wanted:
+                break
+            found = self.configuration(point)
+            key = found.key
+            if key not in planned or planned[key][0] is None:
+                planned[key] = (point, found)
+        return list(planned.values())
+
+    def confirmation_seeds(self) -> list[int]:
+        fresh = (seed for seed in count(1000) if seed not in self.seeds)
+        return list(islice(fresh, self.confirmation))
+
+    def _points(self) -> Iterator[Point]:
+        if self.search == "grid":
+            return grid_points(self.space)
+        return random_points(self.space, self.seeds[0])
+
+    def _configure(self, params: Params, origin: str) -> Configuration:
+        try:
+            found = configure(self.base, params)
+        except SpecError as error:
+            raise SpecError(*(_located(each, params, origin) for each in error.problems)) from None
+        if found.spec.dataset.validation == 0:
+            message = "should be above 0: a sweep ranks on the validation split"
+            problem = Problem(field="dataset.validation", value="0", message=message)
+            raise SpecError(_located(problem, params, origin))
+        return found
+
+    def _check_effect(self, probed: list[Configuration], baseline: Configuration) -> None:
+        """Refuse what is left out everywhere: it was meant to do something."""
+        for path in self.space:
+            if not any(path in each.params for each in probed):
+                causes = (p for each in probed for p in each.left_out if within(path, p.field))
+                cause = next((each.message for each in causes), "has a `when` that never holds")
+                raise SpecError(Problem(field=f"space.{path}", message=cause))
+        for problem in baseline.left_out:
+            nowhere = all(problem.field in [p.field for p in each.left_out] for each in probed)
+            if nowhere or any(within(path, problem.field) for path in self.baseline):
+                raise SpecError(_located(problem, self.baseline, "baseline"))
+
+    def _check_descriptive(self) -> None:
+        for field, value in (
+            ("search", self.search == "tpe" and "tpe"),
+            ("stop_early", self.stop_early == "asha" and "asha"),
+            ("confirmation", self.confirmation),
+        ):
+            if value:
+                message = "needs a validation split apart from the test split"
+                message += ": set dataset.validation to a fraction, or leave this out"
+                raise SpecError(Problem(field=field, value=shown(value), message=message))
+
+    def experiment(self, configuration: Configuration, seed: int) -> ExperimentSpec:
+        """One run of a configuration."""
+        spec = configuration.spec.model_copy(deep=True)
+        spec.name = f"{self.name[:60]}: {label(configuration.params)[:120]} seed={seed}"
+        spec.tags, spec.priority, spec.training.seed = self.tags, self.priority, seed
+        return spec
+
+
+def _check_paths(field: str, params: Params) -> None:
+    for path in params:
+        if fault := path_fault(path):
+            refuse(f"{field}.{path}", None, fault)
+
+
+def _holds(when: Params, found: Configuration) -> bool:
+    """A list in a condition offers a choice of values, or is the value itself."""
+    for path, wanted in when.items():
+        choices = [wanted, *wanted] if isinstance(wanted, list) else [wanted]
+        if not any(each in choices for each in (lookup(found.spec, path), found.params.get(path))):
+            return False
+    return True
+
+
+def _located(problem: Problem, params: Params, origin: str) -> Problem:
+    """An experiment's problem, moved to the place in the sweep where it was written."""
+    if any(within(problem.field, path) or within(path, problem.field) for path in params):
+        return problem.model_copy(update={"field": f"{origin}.{problem.field}"})
+    return problem.model_copy(update={"field": f"base.{problem.field}"})
