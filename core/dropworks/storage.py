@@ -6,11 +6,17 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from pyarrow import fs
 
 _COPY_CHUNK = 8 * 2**20
+
+
+class StoredFile(NamedTuple):
+    key: str
+    size: int
+    modified: float
 
 
 class Storage:
@@ -38,6 +44,15 @@ class Storage:
         """What lies directly in a folder."""
         selector = fs.FileSelector(self._path(folder), allow_not_found=True)
         return sorted(info.base_name for info in self._files.get_file_info(selector))
+
+    def files(self, folder: str) -> list[StoredFile]:
+        """The files below a folder, at any depth."""
+        selector = fs.FileSelector(self._path(folder), allow_not_found=True, recursive=True)
+        return [
+            StoredFile(info.path.removeprefix(f"{self._root}/"), info.size, info.mtime_ns / 1e9)
+            for info in self._files.get_file_info(selector)
+            if info.is_file
+        ]
 
     def open(self, key: str) -> BinaryIO:
         file: BinaryIO = self._files.open_input_file(self._path(key))

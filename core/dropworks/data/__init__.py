@@ -1,1 +1,1 @@
-"""The data sets. `catalog` describes them without importing torch."""
+"""The data sets. Only `loading`, `prepared` and `splits` import torch."""

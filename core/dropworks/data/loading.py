@@ -1,0 +1,134 @@
+"""From a spec to the data that training takes."""
+
+import hashlib
+import json
+import math
+import threading
+from collections import OrderedDict
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from dropworks.data.cache import Cache
+from dropworks.data.catalog import CROP_FRACTION
+from dropworks.data.examples import Role, Source
+from dropworks.data.prepared import Preparation, in_chunks, memory_budget
+from dropworks.data.progress import Progress, throttled
+from dropworks.data.sources import locate
+from dropworks.data.splits import Data, Split
+from dropworks.data.subsets import choose
+from dropworks.errors import DataError
+from dropworks.spec.experiment import DatasetSpec
+from dropworks.storage import Storage
+
+MEMO_ENTRIES = 4
+_STATISTICS_PIXELS = 2**26
+
+_memo: OrderedDict[tuple[object, ...], tuple[str, Data]] = OrderedDict()
+_memo_lock = threading.Lock()
+
+
+def load(
+    spec: DatasetSpec,
+    *,
+    image_size: int,
+    data_dir: Path,
+    storage: Storage | None,
+    progress: Progress,
+) -> Data:
+    """Find, split and decode a data set, or raise `DataError`.
+
+    A repeated call gives the same object, unless a file has changed. `progress` hears from the
+    calling thread about twice a second, and may raise to stop the work.
+    """
+    progress = throttled(progress)
+    side = round(image_size / CROP_FRACTION) if spec.augment.crop else image_size
+    found = locate(spec.name, data_dir, storage, progress)
+    key = (spec.name, data_dir, spec.train_limit, spec.test_limit, spec.validation, side)
+    if data := _recall(key, found.stamp):
+        return data
+
+    def verify() -> None:
+        if locate(spec.name, data_dir, storage, progress).stamp != found.stamp:
+            raise DataError(f"{spec.name} changed while it was read: submit again when it is whole")
+
+    cache = Cache(storage, spec.name, progress, verify)
+    data = _prepare(found.read(progress), found.stamp, spec, side, cache, progress)
+    _keep(key, found.stamp, data)
+    return data
+
+
+def forget() -> None:
+    """Let go of the data sets that this process holds."""
+    with _memo_lock:
+        _memo.clear()
+
+
+def _recall(key: tuple[object, ...], stamp: str) -> Data | None:
+    with _memo_lock:
+        if (entry := _memo.pop(key, None)) and entry[0] == stamp:
+            _memo[key] = entry
+            return entry[1]
+        return None
+
+
+def _keep(key: tuple[object, ...], stamp: str, data: Data) -> None:
+    def held() -> int:
+        splits = {s for _, each in _memo.values() for s in (each.train, each.val, each.test)}
+        return sum(split.images.nbytes for split in splits if split.images is not None)
+
+    with _memo_lock:
+        _memo[key] = stamp, data
+        while len(_memo) > MEMO_ENTRIES or held() > memory_budget():
+            _memo.popitem(last=False)
+
+
+def _prepare(
+    source: Source, stamp: str, spec: DatasetSpec, side: int, cache: Cache, progress: Progress
+) -> Data:
+    subsets, shape = choose(source, spec), (side, side, source.channels)
+    if subsets["val"] is subsets["test"]:
+        del subsets["val"]
+    count = sum(len(subset.rows) for subset in subsets.values())
+    resident = count * math.prod(shape) <= memory_budget()
+    splits: dict[Role, Split] = {}
+    digests: dict[Role, str] = {}
+    for role, subset in subsets.items():
+        limits = spec.test_limit if role == "test" else (spec.train_limit, spec.validation)
+        preparation = Preparation(subset, shape, cache, f"{role} {limits}", progress)
+        saved_as = next(r for r, examples in source.splits.items() if examples is subset.examples)
+        digests[role] = preparation.digest(f"{stamp} {saved_as}")
+        splits[role] = preparation.split(digests[role], resident=resident)
+    mean, std = _statistics(splits["train"], shape, progress)
+    return Data(
+        classes=source.classes,
+        channels=source.channels,
+        side=side,
+        mean=mean,
+        std=std,
+        fingerprint=hashlib.sha256(json.dumps([source.classes, digests]).encode()).hexdigest(),
+        train=splits["train"],
+        val=splits.get("val", splits["test"]),
+        test=splits["test"],
+    )
+
+
+def _statistics(
+    train: Split, shape: tuple[int, int, int], progress: Progress
+) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Each channel's mean and deviation: of all images, or of a fixed sample of a large set."""
+    side, _, channels = shape
+    sample = np.random.RandomState(0).permutation(len(train))[: _STATISTICS_PIXELS // side**2]
+    counts = np.zeros((channels, 256), np.int64)
+    for batch in train.batches(map(torch.from_numpy, in_chunks(np.sort(sample), shape))):
+        progress("Measuring the training images")
+        size = (side, len(batch) * side)
+        strip = Image.frombytes("L" if channels == 1 else "RGB", size, batch.numpy().data)
+        counts += np.reshape(strip.histogram(), (channels, 256))
+    shares, levels = counts / counts.sum(1, keepdims=True), np.arange(256) / 255
+    mean = [math.fsum(share * levels) for share in shares]
+    variance = [math.fsum(share * (levels - m) ** 2) for share, m in zip(shares, mean, strict=True)]
+    # A constant channel would otherwise be divided by zero.
+    return tuple(mean), tuple(math.sqrt(each) or 1.0 for each in variance)

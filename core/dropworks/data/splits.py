@@ -1,0 +1,89 @@
+"""Data as training takes it."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dropworks.data.examples import Integers, Pixels
+
+_BATCHES_AHEAD = 2
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Images that are read when they are asked for."""
+
+    shape: tuple[int, int, int]
+    fill: Callable[[Integers, Pixels], None]
+    """Write the images at some indices into an array. Called from several threads."""
+
+    def batches(self, indices: Iterable[Integers]) -> Iterator[Pixels]:
+        """All threads share each batch, so memory holds a few batches whatever their number."""
+        threads = torch.get_num_threads()
+        pool = ThreadPoolExecutor(threads, "dropworks-data")
+        pending: deque[tuple[Pixels, list[Future[None]]]] = deque()
+
+        def oldest() -> Pixels:
+            batch, parts = pending.popleft()
+            for part in parts:
+                part.result()
+            return batch
+
+        try:
+            for index in indices:
+                batch = np.empty((len(index), *self.shape), np.uint8)
+                parts = np.array_split(index, threads), np.array_split(batch, threads)
+                work = [pool.submit(self.fill, *part) for part in zip(*parts, strict=True)]
+                pending.append((batch, work))
+                if len(pending) > _BATCHES_AHEAD:
+                    yield oldest()
+            while pending:
+                yield oldest()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+class Split:
+    """Labelled images. Later jobs share these tensors, so never change them in place."""
+
+    def __init__(self, labels: Tensor, images: Tensor | Stream) -> None:
+        self.labels = labels
+        """int64 (N,)"""
+        self._images = images
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def images(self) -> Tensor | None:
+        """uint8 (N, side, side, C), or None where they don't fit in memory."""
+        return self._images if isinstance(self._images, Tensor) else None
+
+    def batches(self, indices: Iterable[Tensor]) -> Iterator[Tensor]:
+        """uint8 (B, side, side, C) for each tensor of indices. A stream reads `indices` ahead."""
+        if isinstance(images := self._images, Tensor):
+            return (images.index_select(0, index.cpu()) for index in indices)
+        batches = images.batches(index.cpu().numpy() for index in indices)
+        return (torch.from_numpy(batch) for batch in batches)
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    classes: list[str]
+    channels: int
+    side: int
+    """Of the stored images, from which any crop is taken."""
+    mean: tuple[float, ...]
+    """Of each channel in the training split, on a scale from 0 to 1."""
+    std: tuple[float, ...]
+    fingerprint: str
+    """Of the contents, the subset and the split, at any image size and on any node."""
+    train: Split
+    val: Split
+    """May be empty."""
+    test: Split

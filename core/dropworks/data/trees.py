@@ -1,0 +1,86 @@
+"""The files of a data set, wherever they lie."""
+
+import hashlib
+import os
+import stat
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Self
+
+from dropworks.data.examples import reading
+from dropworks.data.progress import Progress
+
+
+def is_clutter(name: str) -> bool:
+    """Whether a file or folder is hidden, or an operating system's own."""
+    return name.startswith(".") or name in ("__MACOSX", "__pycache__", "@eaDir")
+
+
+def as_text(name: str) -> str:
+    """A file's name, the same whichever system wrote its accents."""
+    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
+
+
+class Tree(ABC):
+    origin: str
+    """The whole, as an error message names it."""
+    names: list[str]
+    """Paths with `/` between their parts, sorted, and without clutter."""
+
+    @abstractmethod
+    def open(self, name: str) -> IO[bytes]: ...
+
+    def where(self, name: str) -> str:
+        return f"{self.origin}/{name}"
+
+    def read(self, name: str) -> bytes:
+        with reading(self.where(name)), self.open(name) as file:
+            return file.read()
+
+
+class Folder(Tree):
+    def __init__(self, root: Path, files: Iterable[tuple[str, os.stat_result]]) -> None:
+        self.origin, self._root = as_text(str(root)), str(root)
+        self._paths: dict[str, str] = {}
+        stamp = hashlib.sha256(os.fsencode(root.absolute()))
+        with reading(self.origin):
+            for path, status in files:
+                name = path if path.isascii() else as_text(path)
+                self._paths[name] = path
+                stamp.update(
+                    f"{name}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}".encode()
+                )
+        self.names = sorted(self._paths)
+        self.stamp = stamp.hexdigest()
+        """Changes whenever a file is added, removed or written."""
+
+    @classmethod
+    def of(cls, root: Path, names: Iterable[str]) -> Self:
+        return cls(root, ((name, (root / name).stat()) for name in names))
+
+    @classmethod
+    def scan(cls, path: Path, progress: Progress) -> Self:
+        """One file, or all below a folder. Links are followed."""
+        if not path.is_dir():
+            return cls.of(path.parent, [path.name])
+        return cls(path, _walk(str(path), "", [path.stat()], progress))
+
+    def open(self, name: str) -> IO[bytes]:
+        return open(f"{self._root}/{self._paths[name]}", "rb")  # noqa: PTH123 (Path is slower)
+
+
+def _walk(
+    folder: str, prefix: str, above: list[os.stat_result], progress: Progress
+) -> Iterator[tuple[str, os.stat_result]]:
+    with os.scandir(folder) as found:
+        entries = sorted((e for e in found if not is_clutter(e.name)), key=lambda e: e.name)
+    for count, entry in enumerate(entries, 1):
+        status = entry.stat()
+        if stat.S_ISREG(status.st_mode):
+            yield prefix + entry.name, status
+        elif entry.is_dir() and not any(os.path.samestat(status, each) for each in above):
+            yield from _walk(entry.path, f"{prefix}{entry.name}/", [*above, status], progress)
+        if count % 1000 == 0 or count == len(entries):
+            progress(f"Listing {as_text(folder)}")
