@@ -1,0 +1,1 @@
+"""Comparing configurations over their seeds. Only `results` and `table` load without SciPy."""

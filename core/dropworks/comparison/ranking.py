@@ -1,0 +1,103 @@
+"""Rank configurations on validation, beside a baseline."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dropworks.comparison.curves import mean_curves, seconds_per_step, time_to_target
+from dropworks.comparison.results import Comparison, Row
+from dropworks.comparison.runs import Group
+from dropworks.comparison.statistics import estimate, holm, paired
+from dropworks.comparison.verdict import judge, notes, on_test
+from dropworks.spec.configuration import label
+from dropworks.spec.sweep import Objective
+
+_ORDER = ("complete", "running", "incomplete", "pruned", "failed")
+
+
+@dataclass(frozen=True)
+class Question:
+    objective: Objective = "val_error"
+    last_epochs: int = 1
+    target_error: float | None = None
+    curves: bool = False
+
+
+def compare(
+    groups: Sequence[Group],
+    question: Question,
+    *,
+    confirmation: tuple[Group, Group] | None = None,
+    pending: bool = False,
+) -> Comparison:
+    """Compare groups with the first of them.
+
+    `confirmation` holds a challenger's and the baseline's runs on fresh seeds. `pending` says that
+    more runs will come, beyond those that are seen to be waiting.
+    """
+    baseline = groups[0]
+    target = question.target_error
+    if target is None:
+        target = estimate(list(baseline.scores("val_error", question.last_epochs).values())).mean
+    resolution = _resolution(groups) / question.last_epochs
+    resolution *= question.objective == "val_error"
+    rows = [_row(group, baseline, question, target, resolution) for group in groups]
+    holm([row.difference for row in rows[1:]])
+    rows.sort(key=_rank)
+    descriptive = any(run.spec.dataset.validation == "test" for each in groups for run in each.runs)
+    return Comparison(
+        objective=question.objective,
+        last_epochs=question.last_epochs,
+        target_error=target,
+        items=rows,
+        verdict=judge(
+            rows, question.objective, confirmation, descriptive=descriptive, pending=pending
+        ),
+        notes=notes(rows),
+    )
+
+
+def _row(
+    group: Group, baseline: Group, question: Question, target: float | None, resolution: float
+) -> Row:
+    scores, reference = (
+        each.scores(question.objective, question.last_epochs) for each in (group, baseline)
+    )
+    same_data = group.shares_data(baseline)
+    comparable = same_data and group is not baseline
+    epochs, seconds = time_to_target(group, target if same_data else None)
+    step, baseline_step = seconds_per_step(group), seconds_per_step(baseline)
+    test_error, test_sampling_error = on_test(group)
+    return Row(
+        **dict(estimate(list(scores.values()), resolution)),
+        label=label(group.params),
+        params=group.params,
+        is_baseline=group is baseline,
+        standing=group.standing,
+        same_data=same_data,
+        experiment_ids=[run.id for run in group.runs],
+        left_out=group.left_out,
+        difference=paired(scores, reference, resolution) if comparable else None,
+        test_error=test_error,
+        test_sampling_error=test_sampling_error,
+        epochs_to_target=epochs,
+        seconds_to_target=seconds,
+        seconds_per_step=step,
+        relative_step_time=step / baseline_step if step and baseline_step else None,
+        curves=mean_curves(group) if question.curves else None,
+    )
+
+
+def _rank(row: Row) -> tuple[int, bool, float]:
+    # Rounding lets equal means tie, and the sort then keeps the baseline ahead.
+    mean = math.inf if row.mean is None else round(row.mean, 12)
+    return _ORDER.index(row.standing), not row.same_data, mean
+
+
+def _resolution(groups: Sequence[Group]) -> float:
+    """The finest step between validation errors that was seen: at least that of one example."""
+    errors = [run.column("val_error") for group in groups for run in group.finished.values()]
+    steps = np.diff(np.unique(np.concatenate([[], *errors]).round(9)))
+    return float(min(steps[steps > 0], default=0))

@@ -1,0 +1,69 @@
+"""A comparison as text, for terminals, logs and pages."""
+
+from dropworks.comparison.results import Comparison, Estimate, Row
+
+_NOTHING = "–"
+
+
+def plain(value: float | None, measure: str) -> str:
+    """An error as a percentage, and a loss as it is."""
+    if value is None:
+        return _NOTHING
+    return f"{value:.2%}" if measure.endswith("error") else f"{value:.4f}"
+
+
+def signed(value: float | None, measure: str) -> str:
+    """A difference of errors in points, and of losses as it is."""
+    if value is None:
+        return _NOTHING
+    return f"{value * 100:+z.2f}" if measure.endswith("error") else f"{value:+z.4f}"
+
+
+def cells(comparison: Comparison) -> list[list[str]]:
+    """The header, then a line for each configuration."""
+    objective, target = comparison.objective, plain(comparison.target_error, "error")
+    header = ["configuration", "n", objective, "vs baseline", "p", "test_error"]
+    return [
+        [*header, f"to {target}", "step"],
+        *(_line(row, objective) for row in comparison.items),
+    ]
+
+
+def remarks(comparison: Comparison) -> list[str]:
+    """What stands below the table: the runs that failed, then the notes."""
+    failures = [
+        f"{row.label}, seed {run.seed}, {run.status}: {run.reason}"
+        for row in comparison.items
+        for run in row.left_out
+        if run.status in ("failed", "succeeded")
+    ]
+    return [*failures, *comparison.notes]
+
+
+def text(comparison: Comparison) -> str:
+    lines = cells(comparison)
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    table = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
+    return "\n".join([*table, "", *remarks(comparison), "", comparison.verdict.sentence])
+
+
+def _line(row: Row, objective: str) -> list[str]:
+    gap = row.difference
+    versus = "baseline" if row.is_baseline else _NOTHING if row.same_data else "other data"
+    reached = f"{row.epochs_to_target} ep, {row.seconds_to_target or 0:,.1f} s"
+    return [
+        row.label + ("" if row.standing == "complete" else f" ({row.standing})"),
+        str(row.n),
+        plain(row.mean, objective) + _margin(row, objective),
+        signed(gap.mean, objective) + _margin(gap, objective) if gap else versus,
+        f"{gap.p_adjusted:.3f}" if gap and gap.p_adjusted is not None else _NOTHING,
+        plain(row.test_error.mean, "error") + _margin(row.test_error, "error"),
+        reached if row.epochs_to_target else _NOTHING,
+        f"{row.relative_step_time:.2f}×" if row.relative_step_time else _NOTHING,
+    ]
+
+
+def _margin(estimate: Estimate, measure: str) -> str:
+    if estimate.mean is None or estimate.ci_high is None:
+        return ""
+    return " ±" + signed(estimate.ci_high - estimate.mean, measure).removeprefix("+")
