@@ -22,12 +22,6 @@ Integers = NDArray[np.int64]
 Role = Literal["train", "val", "test"]
 
 UNLABELLED = -1
-ROLES: dict[str, Role] = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
-"""What people call the splits, in lower case."""
 
 _DAMAGE = (
     *(OSError, EOFError, ValueError, NotImplementedError, pickle.UnpicklingError),
@@ -108,9 +102,17 @@ class Source:
             raise DataError(f"{self.origin} has no train split with labels")
         if len(self.classes) < 2:
             raise DataError(f"{self.origin} has one class, {self.classes[0]!r}: it needs two")
+        trained = self.splits["train"].labels
+        for role, examples in self.splits.items():
+            labels = examples.labels[self.labelled(role)]
+            if len(labels) and not np.isin(labels, trained).any():
+                raise DataError(
+                    f"{self.origin}: no class of its {role} split, such as "
+                    f"{self.classes[labels[0]]!r}, is in its train split"
+                )
 
     def labelled(self, role: Role) -> Integers:
-        """The rows that have a label. None, where the split is missing."""
+        """The rows that have a label: none, where the split is missing."""
         if role not in self.splits:
             return np.empty(0, np.int64)
         return np.flatnonzero(self.splits[role].labels >= 0)

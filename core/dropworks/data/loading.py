@@ -55,7 +55,7 @@ def load(
             raise DataError(f"{spec.name} changed while it was read: submit again when it is whole")
 
     cache = Cache(storage, spec.name, progress, verify)
-    data = _prepare(found.read(progress), found.stamp, spec, side, cache, progress)
+    data = _prepare(found.read(), found.stamp, spec, side, cache, progress)
     _keep(key, found.stamp, data)
     return data
 

@@ -4,25 +4,49 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from dropworks.data import uploads
+from dropworks.data.archives import Archive
+from dropworks.data.built_in import SAVED
+from dropworks.data.cache import local_copy
 from dropworks.data.examples import Source
-from dropworks.data.formats.cifar import CIFAR10
 from dropworks.data.formats.digits import find_digits, read_digits
+from dropworks.data.formats.own import named, read_own, unpacked
+from dropworks.data.listing import datasets
 from dropworks.data.progress import Progress
 from dropworks.data.trees import Folder
 from dropworks.errors import DataError
+from dropworks.spec.base import suggest
 from dropworks.storage import Storage
 
 
 class Found(NamedTuple):
     stamp: str
-    read: Callable[[Progress], Source]
+    """Changes whenever the files do. It costs no reading, and differs from node to node."""
+    read: Callable[[], Source]
 
 
 def locate(name: str, data_dir: Path, storage: Storage | None, progress: Progress) -> Found:
     if name == "digits":
         tree = find_digits()
-        return Found(tree.stamp, lambda _: read_digits(tree))
-    if name == "cifar10":
-        tree = Folder.of(data_dir / "cifar-10-batches-bin", CIFAR10[0].files)
-        return Found(tree.stamp, lambda _: CIFAR10[0].read(tree, CIFAR10[0].files))
-    raise DataError(f"there is no data set {name!r} in {data_dir}")
+        return Found(tree.stamp, lambda: read_digits(tree))
+    if name in SAVED:
+        tree = SAVED[name].find(name, data_dir, progress)
+        return Found(tree.stamp, lambda: SAVED[name].read(tree, progress))
+    paths = named(name, data_dir)
+    upload = uploads.stored(storage).get(name) if storage else None
+    places = [*map(str, paths), *(["an upload"] if upload else [])]
+    if len(places) > 1:
+        raise DataError(f"{name!r} could be {' or '.join(places)}: rename or remove one")
+    if storage and upload:
+        return Found(
+            repr((storage.location, upload)),
+            lambda: read_own(Archive(local_copy(storage, upload.key, progress), name), progress),
+        )
+    if not paths:
+        hint = suggest(name, (entry.name for entry in datasets(data_dir, storage)))
+        raise DataError(f"there is no data set {name!r} in {data_dir} or the uploads: {hint}")
+    tree = Folder.scan(paths[0], progress)
+    for built_in, saved in SAVED.items():
+        if saved.claims(name) and saved.is_whole(tree):
+            raise DataError(f"{tree.origin} holds a built-in data set: name it {built_in!r}")
+    return Found(tree.stamp, lambda: read_own(unpacked(tree, progress), progress))

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import stat
 import unicodedata
 from abc import ABC, abstractmethod
@@ -20,7 +21,15 @@ def is_clutter(name: str) -> bool:
 
 def as_text(name: str) -> str:
     """A file's name, the same whichever system wrote its accents."""
-    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
+    text = re.sub(r"[\udc80-\udcff]", lambda byte: f"%{ord(byte[0]) & 0xFF:X}", name)
+    return unicodedata.normalize("NFC", text)
+
+
+def entries(folder: Path) -> dict[str, Path]:
+    """What lies directly in a folder, which may be missing."""
+    with reading(folder):
+        paths = sorted(folder.iterdir()) if folder.exists() else []
+    return {as_text(path.name): path for path in paths if not is_clutter(path.name)}
 
 
 class Tree(ABC):
@@ -35,6 +44,9 @@ class Tree(ABC):
     def where(self, name: str) -> str:
         return f"{self.origin}/{name}"
 
+    def ending(self, suffixes: tuple[str, ...]) -> list[str]:
+        return [name for name in self.names if name.lower().endswith(suffixes)]
+
     def read(self, name: str) -> bytes:
         with reading(self.where(name)), self.open(name) as file:
             return file.read()
@@ -48,7 +60,10 @@ class Folder(Tree):
         with reading(self.origin):
             for path, status in files:
                 name = path if path.isascii() else as_text(path)
-                self._paths[name] = path
+                if self._paths.setdefault(name, path) != path:
+                    raise ValueError(
+                        f"two files are named {name!r}, with accents coded differently"
+                    )
                 stamp.update(
                     f"{name}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}".encode()
                 )
@@ -67,6 +82,9 @@ class Folder(Tree):
             return cls.of(path.parent, [path.name])
         return cls(path, _walk(str(path), "", [path.stat()], progress))
 
+    def path(self, name: str) -> Path:
+        return Path(self._root, self._paths[name])
+
     def open(self, name: str) -> IO[bytes]:
         return open(f"{self._root}/{self._paths[name]}", "rb")  # noqa: PTH123 (Path is slower)
 
@@ -75,12 +93,12 @@ def _walk(
     folder: str, prefix: str, above: list[os.stat_result], progress: Progress
 ) -> Iterator[tuple[str, os.stat_result]]:
     with os.scandir(folder) as found:
-        entries = sorted((e for e in found if not is_clutter(e.name)), key=lambda e: e.name)
-    for count, entry in enumerate(entries, 1):
+        inside = sorted((e for e in found if not is_clutter(e.name)), key=lambda e: e.name)
+    for count, entry in enumerate(inside, 1):
         status = entry.stat()
         if stat.S_ISREG(status.st_mode):
             yield prefix + entry.name, status
         elif entry.is_dir() and not any(os.path.samestat(status, each) for each in above):
             yield from _walk(entry.path, f"{prefix}{entry.name}/", [*above, status], progress)
-        if count % 1000 == 0 or count == len(entries):
+        if count % 1000 == 0 or count == len(inside):
             progress(f"Listing {as_text(folder)}")

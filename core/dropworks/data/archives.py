@@ -1,0 +1,227 @@
+"""Zip and tar files as trees. No member is ever written to a path of its own."""
+
+import bz2
+import gzip
+import io
+import lzma
+import math
+import os
+import stat
+import struct
+import tarfile
+import weakref
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import PureWindowsPath
+from typing import IO, Any, NamedTuple, Self, cast
+
+import numpy as np
+
+from dropworks.data.cache import nameless_file
+from dropworks.data.examples import Pixels, reading
+from dropworks.data.progress import Progress, copy
+from dropworks.data.trees import Tree, as_text, is_clutter
+from dropworks.errors import DataError
+
+SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+
+_COMPRESSIONS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+_LARGEST_INDEX = 2**28
+_FREE_EXPANSION = 2**28
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What an upload may hold."""
+
+    file_bytes: float = 20 * 2**30
+    expanded_bytes: float = 40 * 2**30
+    expansion: float = 200
+    """Expanded size over file size, for anything that expands to more than 256 MiB."""
+    members: float = 1_000_000
+
+    def check(self, origin: str, *, size: int, expanded: int = 0, members: int = 0) -> None:
+        for amount, limit, unit in (
+            (size, self.file_bytes, "bytes"),
+            (expanded, self.expanded_bytes, "bytes when expanded"),
+            (expanded, max(self.expansion * size, _FREE_EXPANSION), "bytes when expanded"),
+            (members, self.members, "files and folders"),
+        ):
+            if amount > limit:
+                raise DataError(
+                    f"{origin} is past the limit of {limit:,.0f} {unit}, with {amount:,} or more: "
+                    "put it in the data directory instead"
+                )
+
+
+UNLIMITED = Limits(math.inf, math.inf, math.inf, math.inf)
+
+
+class _Member(NamedTuple):
+    path: str
+    size: int
+    open: Callable[[], Any] | None
+    """None for a folder."""
+
+
+class Archive(Tree):
+    """An uncompressed zip, whose members many threads can read at once. Takes over the file."""
+
+    def __init__(self, file: IO[bytes], origin: str) -> None:
+        self.file, self.origin = file, origin
+        weakref.finalize(self, file.close)
+        with reading(origin), zipfile.ZipFile(file) as index:
+            self._places = {m.filename: (m.header_offset, m.file_size) for m in index.infolist()}
+        self.names = sorted(self._places)
+
+    @classmethod
+    def unpack(cls, file: IO[bytes], origin: str, limits: Limits, progress: Progress) -> Self:
+        """Check a zip, tar, .npz or Parquet file, and expand it into a temporary one."""
+        seen: set[str] = set()
+        with nameless_file() as flat, zipfile.ZipFile(flat, "w") as out, reading(origin):
+            for member in _members(file, origin, limits):
+                parts = _parts(member.path, origin)
+                if member.open is None or any(map(is_clutter, parts)):
+                    continue
+                if (name := "/".join(parts)) in seen:
+                    raise DataError(f"{origin} holds {name!r} twice: pack it again")
+                seen.add(name)
+                entry = zipfile.ZipInfo(name)
+                entry.file_size = member.size
+                with member.open() as reader, out.open(entry, "w") as writer:
+                    copy(reader, writer, progress, f"Unpacking {origin}/{name}")
+        return cls(flat, origin)
+
+    def open(self, name: str) -> IO[bytes]:
+        return io.BufferedReader(_Window(self.file, *self._extent(name)))
+
+    def mapped(self, name: str) -> Pixels:
+        start, size = self._extent(name)
+        return np.memmap(self.file, np.uint8, "r", start, (size,))
+
+    def _extent(self, name: str) -> tuple[int, int]:
+        header, size = self._places[name]
+        # A member's header is 30 bytes, which end with the lengths of two more fields.
+        lengths = struct.unpack("<HH", os.pread(self.file.fileno(), 4, header + 26))
+        return header + 30 + sum(lengths), size
+
+
+class _Window(io.RawIOBase):
+    """A stretch of a file, with a position of its own."""
+
+    def __init__(self, file: IO[bytes], start: int, size: int) -> None:
+        self._file, self._start, self._size, self._position = file, start, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._position = max((0, self._position, self._size)[whence] + offset, 0)
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer)[: max(self._size - self._position, 0)]
+        count = os.preadv(self._file.fileno(), [view], self._start + self._position)
+        self._position += count
+        return count
+
+    def readall(self) -> bytes:
+        content = bytearray(max(self._size - self._position, 0))
+        return bytes(content[: self.readinto(content)])
+
+
+class _Watched:
+    """zipfile and tarfile read an index or a header whole, however large it claims to be."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self.last_read = file, b""
+
+    def read(self, size: int = -1) -> bytes:
+        if size > _LARGEST_INDEX:
+            raise ValueError(f"its list of files is over {_LARGEST_INDEX:,} bytes")
+        self.last_read = self._file.read(size)
+        return self.last_read
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+
+def _members(file: IO[bytes], origin: str, limits: Limits) -> Iterator[_Member]:
+    check = partial(limits.check, origin, size=(size := file.seek(0, os.SEEK_END)))
+    check()
+    file.seek(0)
+    start = file.read(512)
+    file.seek(0)
+    decompress = next((f for magic, f in _COMPRESSIONS.items() if start.startswith(magic)), None)
+    if start[257:262] == b"ustar":
+        yield from _tar_members(file, origin, check)
+    elif decompress:
+        with closing(decompress(file)) as expanded:
+            yield from _tar_members(expanded, origin, check)
+    elif start.startswith(b"PK"):
+        yield from _zip_members(file, origin, check)
+    elif start.startswith(b"PAR1"):
+        yield _Member("data.parquet", size, lambda: file)
+    else:
+        raise DataError(f"{origin} should be a zip, tar, .npz or Parquet file")
+
+
+def _zip_members(file: IO[bytes], origin: str, check: Callable[..., None]) -> Iterator[_Member]:
+    watched = cast("IO[bytes]", _Watched(file))
+    try:
+        # macOS writes UTF-8 names without marking them so.
+        archive = zipfile.ZipFile(watched, metadata_encoding="utf-8")
+    except UnicodeDecodeError:
+        archive = zipfile.ZipFile(watched)
+    with archive:
+        entries = archive.infolist()
+        check(expanded=sum(entry.file_size for entry in entries), members=len(entries))
+        for entry in entries:
+            _parts(entry.filename, origin)
+            if stat.S_ISLNK(entry.external_attr >> 16):
+                raise _link(origin, entry.filename)
+            if entry.flag_bits & 1:
+                raise DataError(f"{origin} has a password: pack it again without one")
+        for entry in entries:
+            is_folder = entry.filename.endswith(("/", "\\"))
+            opener = None if is_folder else partial(archive.open, entry)
+            yield _Member(entry.filename, entry.file_size, opener)
+
+
+def _tar_members(file: IO[bytes], origin: str, check: Callable[..., None]) -> Iterator[_Member]:
+    watched, declared = _Watched(file), 0
+    with tarfile.open(fileobj=cast("IO[bytes]", watched), mode="r:") as archive:
+        for count, entry in enumerate(archive, 1):
+            declared += entry.size
+            check(expanded=max(declared, entry.offset_data), members=count)
+            if not (entry.isfile() or entry.isdir()):
+                raise _link(origin, entry.name)
+            opener = None if entry.isdir() else partial(archive.extractfile, entry)
+            yield _Member(entry.name, entry.size, opener)
+    # tarfile takes a cut or a damaged header for the end, and stops short of gzip's checksum.
+    if watched.last_read != bytes(tarfile.BLOCKSIZE):
+        raise ValueError("it is cut short or damaged")
+    while file.read(2**20):
+        check(expanded=file.tell())
+
+
+def _parts(path: str, origin: str) -> tuple[str, ...]:
+    # Windows paths split at either slash, and some Windows programs write backslashes.
+    parsed = PureWindowsPath(as_text(path))
+    if parsed.anchor or ".." in parsed.parts:
+        raise DataError(f"{origin} holds {path!r}, which points outside its folder")
+    return parsed.parts
+
+
+def _link(origin: str, path: str) -> DataError:
+    return DataError(f"{origin} holds {path!r}, a link or a device: pack the files themselves")

@@ -1,0 +1,178 @@
+"""Where users keep the built-in data sets, and where the public ones come from."""
+
+import csv
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from dropworks.data.downloads import Download, download
+from dropworks.data.examples import UNLABELLED, Source, reading
+from dropworks.data.formats.cifar import CIFAR10, CIFAR100
+from dropworks.data.formats.digits import DIGITS
+from dropworks.data.formats.idx import CLOTHES, Idx
+from dropworks.data.formats.own import read_own, stem, unpacked
+from dropworks.data.formats.svhn import Svhn
+from dropworks.data.progress import Progress
+from dropworks.data.trees import Folder, Tree, entries
+from dropworks.errors import DataError
+
+
+class Layout(Protocol):
+    @property
+    def files(self) -> list[str]: ...
+
+    def read(self, tree: Tree, paths: list[str]) -> Source: ...
+
+
+@dataclass(frozen=True)
+class BuiltIn:
+    homes: Sequence[str]
+    """Its folder's or archive's names, best first, without case, punctuation or suffix."""
+    layouts: Sequence[Layout] = ()
+    channels: int = 3
+    classes: int | None = None
+    """Keep only this many of the first classes."""
+
+    def find(self, name: str, data_dir: Path, progress: Progress) -> Folder:
+        """Its files, which are downloaded if there are none."""
+        if tree := self._search(data_dir, progress):
+            return tree
+        if name not in DOWNLOADS:
+            raise DataError(
+                f"{name} is not in {data_dir}, and its licence allows no automatic download: "
+                f"put its class folders in {data_dir}/imagenet/train and {data_dir}/imagenet/val"
+            )
+        download(DOWNLOADS[name], data_dir / name, progress)
+        return Folder.scan(data_dir / name, progress)
+
+    def read(self, tree: Tree, progress: Progress) -> Source:
+        if not self.is_whole(tree):
+            tree = unpacked(tree, progress)
+        layout, paths = self._match(tree)
+        if layout:
+            if missing := [file for file in layout.files if file not in paths]:
+                raise DataError(f"{tree.origin} lacks {', '.join(missing)}")
+            progress(f"Reading {tree.origin}")
+            return layout.read(tree, [paths[file] for file in layout.files])
+        source = read_own(tree, progress, loose_classes=_kaggle_labels(tree))
+        classes = source.classes[: self.classes]
+        for examples in source.splits.values():
+            examples.labels = np.where(examples.labels < len(classes), examples.labels, UNLABELLED)
+        # A share of train in its place would pass for the official test split.
+        if not len(source.labelled("test")) and not len(source.labelled("val")):
+            raise DataError(
+                f"{tree.origin} has no test or val split with labels: put its images in class "
+                "folders, as in val/n01440764/"
+            )
+        return replace(source, classes=classes, channels=self.channels)
+
+    def claims(self, entry: str) -> bool:
+        """Whether this is its file or folder in the data directory."""
+        return _squashed(entry) in self.homes
+
+    def _search(self, data_dir: Path, progress: Progress) -> Folder | None:
+        """The first whole copy in a layout of its own, or else the first with any files."""
+        present = entries(data_dir)
+        homes = [path for home in self.homes for n, path in present.items() if _squashed(n) == home]
+        # torchvision puts SVHN's files, which no other data set shares, at the top.
+        for layout in self.layouts:
+            if isinstance(layout, Svhn) and present.keys() >= set(layout.files):
+                return Folder.of(data_dir, layout.files)
+        first = None
+        for home in homes:
+            tree = Folder.scan(home, progress)
+            if tree.names and (not self.layouts or self.is_whole(tree)):
+                return tree
+            first = first or (tree if tree.names else None)
+        return first
+
+    def is_whole(self, tree: Tree) -> bool:
+        layout, paths = self._match(tree)
+        return layout is not None and len(paths) == len(layout.files)
+
+    def _match(self, tree: Tree) -> tuple[Layout | None, dict[str, str]]:
+        """The layout of which one folder has the most, and its files' paths."""
+        found: dict[tuple[int, str], dict[str, str]] = {}
+        wanted = {file: n for n, layout in enumerate(self.layouts) for file in layout.files}
+        for path in tree.names if wanted else ():
+            folder, _, file = path.rpartition("/")
+            file = file.removesuffix(".gz").replace(".idx", "-idx")
+            if file in wanted and not any(map(self._is_lookalike, folder.split("/"))):
+                found.setdefault((wanted[file], folder), {}).setdefault(file, path)
+        if not found:
+            return None, {}
+        best = max(found, key=lambda key: len(found[key]) / len(self.layouts[key[0]].files))
+        return self.layouts[best[0]], found[best]
+
+    def _is_lookalike(self, folder: str) -> bool:
+        """MNIST, Fashion-MNIST and KMNIST have the same file names, and may share a parent."""
+        return folder.lower().endswith("mnist") and not self.claims(folder)
+
+
+def _squashed(entry: str) -> str:
+    return re.sub(r"[\W_]", "", stem(entry).lower())
+
+
+def _kaggle_labels(tree: Tree) -> dict[str, str]:
+    """Kaggle's ImageNet has its validation images in one folder, and their classes in a table."""
+    for name in tree.ending(("loc_val_solution.csv",)):
+        with reading(tree.where(name), IndexError):
+            rows = csv.reader(tree.read(name).decode("utf-8-sig").splitlines())
+            return {row[0]: row[1].split()[0] for row in rows if row}
+    return {}
+
+
+_IMAGENET = ("imagenet", "imagenet1k", "imagenet2012", "ilsvrc2012", "ilsvrc")
+SAVED = {
+    "cifar10": BuiltIn(
+        ("cifar10", "cifar10batchesbin", "cifar10batchespy", "cifar10binary", "cifar10python"),
+        CIFAR10,
+    ),
+    "cifar100": BuiltIn(("cifar100", "cifar100binary", "cifar100python"), CIFAR100),
+    "svhn": BuiltIn(("svhn",), [Svhn()]),
+    "mnist": BuiltIn(("mnist",), [Idx(DIGITS)], channels=1),
+    "fashion_mnist": BuiltIn(("fashionmnist",), [Idx(CLOTHES)], channels=1),
+    "imagenet": BuiltIn(_IMAGENET),
+    "imagenet100": BuiltIn(("imagenet100", *_IMAGENET), classes=100),
+}
+
+# The addresses and checksums are those that torchvision uses.
+DOWNLOADS = {
+    "cifar10": Download(
+        "https://www.cs.toronto.edu/~kriz/",
+        {"cifar-10-python.tar.gz": "c58f30108f718f92721af3b95e74349a"},
+    ),
+    "cifar100": Download(
+        "https://www.cs.toronto.edu/~kriz/",
+        {"cifar-100-python.tar.gz": "eb9058c3a382ffc7106e4002c42a8d85"},
+    ),
+    "svhn": Download(
+        "http://ufldl.stanford.edu/housenumbers/",
+        {
+            "train_32x32.mat": "e26dedcc434d2e4c54c9b2d4a06d8373",
+            "test_32x32.mat": "eb5a983be6a315427106f1b164d9cef3",
+        },
+    ),
+    "mnist": Download(
+        "https://ossci-datasets.s3.amazonaws.com/mnist/",
+        {
+            "train-images-idx3-ubyte.gz": "f68b3c2dcbeaaa9fbdd348bbdeb94873",
+            "train-labels-idx1-ubyte.gz": "d53e105ee54ea40749a09fcbcd1e9432",
+            "t10k-images-idx3-ubyte.gz": "9fb629c4189551a2d022fa330f9573f3",
+            "t10k-labels-idx1-ubyte.gz": "ec29112dd5afa0611ce80d1b7f02629c",
+        },
+    ),
+    "fashion_mnist": Download(
+        "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
+        {
+            "train-images-idx3-ubyte.gz": "8d4fb7e6c68d591d4c3dfef9ec88bf0d",
+            "train-labels-idx1-ubyte.gz": "25c81989df183df01b3e8a0aad5dffbe",
+            "t10k-images-idx3-ubyte.gz": "bef4ecab320f06d8554ea6380940ec79",
+            "t10k-labels-idx1-ubyte.gz": "bb300cfdad3c16e7a12a480ee83cd310",
+        },
+    ),
+}

@@ -1,0 +1,75 @@
+"""One numbering of the classes for all splits, so that a class that one lacks shifts nothing."""
+
+import re
+import unicodedata
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dropworks.data.examples import UNLABELLED, Integers, Role
+from dropworks.errors import DataError
+
+_ROLES: dict[str, Role] = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev", "eval"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+
+
+def words(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", name.lower())
+
+
+def role_in(name: str) -> Role | None:
+    """The split that a name such as `Train`, `x_test` or `validation-00000.parquet` stands for."""
+    roles = {_ROLES[word] for word in words(name) if word in _ROLES}
+    return roles.pop() if len(roles) == 1 else None
+
+
+class Column(NamedTuple):
+    """Labels as they are saved: text, or whole numbers that index `names` where there are any."""
+
+    where: str
+    values: NDArray[Any]
+    names: list[str] | None = None
+
+
+def number_classes(columns: list[Column]) -> tuple[list[str], list[Integers]]:
+    """Classes in their declared order, or else sorted, and each column as indices into them."""
+    declared = next((column.names for column in columns if column.names), [])
+    distinct = [np.unique(column.values, return_inverse=True) for column in columns]
+    keys = [
+        [_key(value, column, declared) for value in values.tolist()]
+        for column, (values, _) in zip(columns, distinct, strict=True)
+    ]
+    found = {key for each in keys for key in each if key is not None} | set(range(len(declared)))
+    if not declared and len(set(map(type, found))) > 1:
+        raise DataError(f"{columns[0].where}: labels should be all numbers or all text")
+    order = sorted(found, key=lambda key: (isinstance(key, str), key))
+    numbers: dict[object, int] = {None: UNLABELLED} | {key: n for n, key in enumerate(order)}
+    classes = [declared[key] if declared and isinstance(key, int) else str(key) for key in order]
+    return classes, [
+        np.array([numbers[key] for key in each], np.int64)[inverse]
+        for each, (_, inverse) in zip(keys, distinct, strict=True)
+    ]
+
+
+def _key(value: object, column: Column, declared: list[str]) -> int | str | None:
+    """An index into `declared`, or a class of its own, or None for no label."""
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
+    if not isinstance(value, str):
+        if not isinstance(value, int | float) or value % 1 or value < UNLABELLED:
+            raise DataError(
+                f"{column.where} has the label {value!r}: labels should be text, "
+                "or whole numbers from 0, with -1 for none"
+            )
+        index, names = int(value), column.names or declared
+        if index >= len(names) > 0:
+            raise DataError(f"{column.where} has the label {index}, but {len(names)} class names")
+        if index == UNLABELLED or names == declared:
+            return None if index == UNLABELLED else index
+        value = names[index]
+    name = unicodedata.normalize("NFC", value)
+    return declared.index(name) if name in declared else name or None

@@ -1,0 +1,156 @@
+"""Parquet shards as Hugging Face writes them: encoded images, and class names in the schema."""
+
+import json
+import os
+import re
+import tempfile
+import weakref
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import parquet
+
+from dropworks.data.examples import UNLABELLED, Examples, Integers, Role, Source, reading
+from dropworks.data.formats.labels import Column, number_classes, role_in
+from dropworks.data.progress import Progress
+from dropworks.data.trees import Tree
+from dropworks.errors import DataError
+
+_IMAGE_COLUMNS = ("image", "img")
+_LABEL_COLUMNS = ("label", "labels", "fine_label", "target", "class")
+
+
+class _Shard(NamedTuple):
+    name: str
+    image_column: str
+    labels: Column
+
+
+class Rows(Examples):
+    """Parquet has no cheap access to one row, so wanted images are copied to a temporary file."""
+
+    def __init__(self, tree: Tree, shards: list[_Shard], labels: list[Integers]) -> None:
+        self._tree, self._shards, self.labels = tree, shards, np.concatenate(labels)
+        self._firsts = np.cumsum([0, *map(len, labels)])
+        self._extents = np.full((len(self.labels), 2), -1)  # size and offset in the copy
+        self._copy = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._copy.close)
+
+    def image(self, row: int) -> bytes:
+        return os.pread(self._copy.fileno(), *self._extents[row])
+
+    def where(self, row: int) -> str:
+        shard = int(np.searchsorted(self._firsts, row, "right")) - 1
+        return f"{self._tree.where(self._shards[shard].name)}, row {row - self._firsts[shard]}"
+
+    def fetch(self, rows: Integers, progress: Progress) -> None:
+        wanted = np.zeros(len(self.labels), bool)
+        wanted[rows] = self._extents[rows, 0] < 0
+        for first, cells in self._cells(wanted):
+            progress(f"Reading {self.where(first)}")
+            for place in np.flatnonzero(wanted[first : first + len(cells)]).tolist():
+                cell, row = cells[place].as_py(), first + place
+                if not (content := cell["bytes"] if isinstance(cell, dict) else cell):
+                    raise DataError(f"{self.where(row)} has no image bytes: embed the images")
+                self._extents[row] = len(content), self._copy.tell()
+                self._copy.write(content)
+        self._copy.flush()
+
+    def _cells(self, wanted: Any) -> Iterator[tuple[int, Any]]:
+        """Runs of the image column with their first rows, from the groups that are wanted."""
+        for shard, first, end in zip(self._shards, self._firsts, self._firsts[1:], strict=False):
+            if not wanted[first:end].any():
+                continue
+            with _open(self._tree, shard.name) as file:
+                for group in range(file.num_row_groups):
+                    count = file.metadata.row_group(group).num_rows
+                    if wanted[first : first + count].any():
+                        batches = file.iter_batches(64, [group], [shard.image_column], False)
+                        row = int(first)
+                        for batch in batches:
+                            yield row, batch.column(0)
+                            row += len(batch)
+                    first = first + count
+
+
+def read_parquet(tree: Tree, names: list[str], progress: Progress) -> Source:
+    shards: dict[Role, list[_Shard]] = defaultdict(list)
+    for role, name in _by_role(tree, names):
+        progress(f"Reading {tree.where(name)}")
+        shards[role].append(_shard(tree, name))
+    classes, labels = number_classes([shard.labels for each in shards.values() for shard in each])
+    splits: dict[Role, Examples] = {
+        role: Rows(tree, each, [labels.pop(0) for _ in each]) for role, each in shards.items()
+    }
+    return Source(tree.origin, classes, splits)
+
+
+def _by_role(tree: Tree, names: list[str]) -> list[tuple[Role, str]]:
+    """Train first. A file's split is in its own name, or else in its nearest folder's."""
+    found: dict[Role | None, list[str]] = defaultdict(list)
+    homes = set()
+    for name in names:
+        parts = name.split("/")
+        while parts and not role_in(parts[-1]):
+            parts.pop()
+        role = role_in(parts[-1]) if parts and len(names) > 1 else None
+        found[role].append(name)
+        if role == "train":
+            homes.add("/".join(parts[:-1]))
+    if len(homes) > 1:
+        choices = " and ".join(f"{home}/" for home in sorted(homes))
+        raise DataError(f"{tree.origin} has a train split in each of {choices}: keep one")
+    train = found["train"] or found[None]
+    chosen: dict[Role, list[str]] = {"train": train, "val": found["val"], "test": found["test"]}
+    for role, each in chosen.items():
+        total = re.search(r"-\d+-of-(\d+)", each[0]) if each else None
+        if total and len(names) > 1 and len(each) < int(total[1]):
+            raise DataError(f"{tree.origin} has {len(each)} of the {int(total[1])} {role} shards")
+    return [(role, name) for role, each in chosen.items() for name in each]
+
+
+@contextmanager
+def _open(tree: Tree, name: str) -> Iterator[Any]:
+    with reading(tree.where(name), pa.ArrowException), tree.open(name) as file:
+        yield parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+
+
+def _shard(tree: Tree, name: str) -> _Shard:
+    where = tree.where(name)
+    with _open(tree, name) as file:
+        schema = file.schema_arrow
+        described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+        features = described.get("info", {}).get("features", {})
+        named = {k: v["names"] for k, v in features.items() if isinstance(v, dict) and "names" in v}
+        images = [field.name for field in schema if _holds_bytes(field.type)]
+        image = _choose(where, schema.names, "encoded images", _IMAGE_COLUMNS, images)
+        labels = [c for c in schema.names if c in named or c.lower() in _LABEL_COLUMNS]
+        label = _choose(where, schema.names, "labels", _LABEL_COLUMNS, labels)
+        values = file.read([label], use_threads=False).column(0).to_pylist()
+    kinds = set(map(type, values)) - {type(None)}
+    if not kinds <= {int, float, bool, str}:
+        raise DataError(f"{where}: the column {label!r} should hold one label in each row")
+    blank = "" if str in kinds else UNLABELLED
+    column = np.array([blank if value is None else value for value in values])
+    return _Shard(name, image, Column(where, column, named.get(label)))
+
+
+def _holds_bytes(kind: Any) -> bool:
+    if pa.types.is_struct(kind):
+        return any(field.name == "bytes" and _holds_bytes(field.type) for field in kind)
+    return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+
+
+def _choose(
+    where: str, columns: list[str], what: str, usual: tuple[str, ...], candidates: list[str]
+) -> str:
+    preferred = [column for name in usual for column in candidates if column.lower() == name]
+    if preferred or len(candidates) == 1:
+        return (preferred or candidates)[0]
+    raise DataError(
+        f"{where} should have a column of {what} named {usual[0]!r}: it has {', '.join(columns)}"
+    )

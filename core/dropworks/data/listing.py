@@ -1,0 +1,40 @@
+"""The data sets that a spec can name."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from dropworks.data import uploads
+from dropworks.data.built_in import SAVED
+from dropworks.data.catalog import BUILT_IN
+from dropworks.data.formats.own import own_entries
+from dropworks.records import Record
+from dropworks.storage import Storage
+
+
+class DatasetEntry(Record):
+    """A data set."""
+
+    name: str
+    """What `dataset.name` takes."""
+    source: Literal["built_in", "directory", "upload"]
+    """Whether it is built in, lies in the server's data directory, or was uploaded."""
+    description: str
+    """What it is, in a few words."""
+
+
+def datasets(data_dir: Path, storage: Storage | None) -> list[DatasetEntry]:
+    """Reads no data set, so an entry of the data directory may turn out to hold none."""
+    found = [
+        DatasetEntry(name=name, source="built_in", description=info.description)
+        for name, info in BUILT_IN.items()
+    ]
+    for name, path in own_entries(data_dir).items():
+        if name not in BUILT_IN and not any(each.claims(name) for each in SAVED.values()):
+            description = f"A {'folder' if path.is_dir() else 'file'} in the data directory"
+            found.append(DatasetEntry(name=name, source="directory", description=description))
+    for name, file in sorted(uploads.stored(storage).items()) if storage else ():
+        day = datetime.fromtimestamp(file.modified, UTC).date()
+        description = f"{file.size / 2**20:,.1f} MiB, uploaded on {day}"
+        found.append(DatasetEntry(name=name, source="upload", description=description))
+    return found

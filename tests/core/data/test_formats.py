@@ -1,0 +1,198 @@
+import os
+import unicodedata
+
+import numpy as np
+import pytest
+
+from dropworks.errors import DataError
+from tests.core.data.samples import (
+    PETS,
+    assert_same,
+    encoded,
+    noise,
+    npz,
+    pictures,
+    pixels,
+    shard,
+    write,
+    zipped,
+)
+
+X, Y = noise(0, 6, 8, 8, 3), np.array([0, 1, 2, 0, 1, 2])
+PNGS, NAMES = [encoded(image) for image in X], ["zebra", "ant", "moth"]
+CLUTTER = {
+    ".DS_Store": b"x",
+    "README.txt": b"x",
+    "cover.png": PNGS[0],
+    "train/cat/._0.png": b"x",
+    "train/cat/Thumbs.db": b"x",
+    "train/.ipynb_checkpoints/0.png": PNGS[0],
+    "__MACOSX/train/cat/0.png": b"x",
+}
+
+
+def renamed(*pairs):
+    files = PETS
+    for old, new in zip(pairs[::2], pairs[1::2], strict=True):
+        files = {name.replace(old, new): content for name, content in files.items()}
+    return files
+
+
+MESSES = {
+    "clutter": PETS | CLUTTER,
+    "wrapped": {f"my pets/v 2/{name}": content for name, content in (PETS | CLUTTER).items()},
+    "upper case": renamed(".png", ".PNG", "train/", "Train/", "test/", "TEST/"),
+    "doubled": renamed("train/", "seg_train/seg_train/", "test/", "test_set/test_set/"),
+    "nested": renamed("cat/", "cat/day 1/"),
+    "val as test": renamed("test/", "validation/") | {"test/1.png": PNGS[0]},
+    "zip": {"a.zip": zipped(renamed("t/", "t\\") | CLUTTER)},
+}
+
+
+@pytest.mark.parametrize("mess", MESSES)
+def test_ordinary_mess_changes_nothing(load, data_dir, mess):
+    write(data_dir / "clean", PETS)
+    write(data_dir / "messy", MESSES[mess])
+    assert_same(load("messy"), load("clean"))
+
+
+def test_accents_name_one_class_however_they_are_coded(load, data_dir):
+    apart = unicodedata.normalize("NFD", "café crème")
+    files = renamed(
+        "train/cat", f"train/{apart}", "test/cat", "test/café crème", "dog", os.fsdecode(b"d\xf6g")
+    )
+    write(data_dir / apart, files)
+    assert load("café crème").classes == ["café crème", "d%F6g"]
+
+
+def test_a_class_that_a_split_lacks_shifts_no_label(load, data_dir):
+    write(data_dir / "x", pictures(train_a=1, train_c=1, val_c=1, test_b=1, test_c=1))
+    data = load("x")
+    assert data.classes == ["a", "b", "c"]
+    assert [s.labels.tolist() for s in (data.train, data.val, data.test)] == [[0, 2], [2], [1, 2]]
+
+
+def test_a_class_may_be_called_train(load, data_dir):
+    write(data_dir / "x", pictures(train=5, bus=5))
+    assert load("x").classes == ["bus", "train"]
+
+
+def test_linked_folders_are_followed_but_not_in_circles(load, data_dir):
+    sample = write(data_dir / "sample", pictures(a=1, b=1))
+    (sample / "a/loop").symlink_to(sample)
+    (data_dir / "x").mkdir()
+    for split in ("train", "test"):
+        (data_dir / "x" / split).symlink_to(sample)
+    data = load("x")
+    assert (len(data.train), len(data.val), len(data.test)) == (2, 0, 2)
+    assert data.val.images.shape == (0, 8, 8, 3)
+    (data_dir / "x/val").symlink_to("gone")
+    with pytest.raises(DataError, match="x/val"):
+        load("x")
+
+
+def splits(x=X, y=Y, **more):
+    return {"x.npz": npz(x_train=x, y_train=y, x_test=x[4:], y_test=y[4:], **more)}
+
+
+def shards(labels=Y, names=NAMES, **options):
+    return {
+        "x/figure.png": PNGS[0],
+        "x/data/train-00000-of-00002.parquet": shard(PNGS[:4], labels[:4], names, **options),
+        "x/data/train-00001-of-00002.parquet": shard(PNGS[4:], labels[4:], names, **options),
+        "x/data/test-00000-of-00001.parquet": shard(PNGS[4:], labels[4:], names, **options),
+    }
+
+
+TABLES = {
+    "keras": (splits(file_names=list("abcdef"), num_classes=3), "012"),
+    "medmnist": (
+        {
+            "x.NPZ": npz(
+                train_images=X, train_labels=Y[:, None], test_images=X[4:], test_labels=Y[4:]
+            )
+        },
+        "012",
+    ),
+    "a file a split": ({"x/train.npz": npz(X=X, y=Y), "x/test.npz": npz(X=X[4:], y=Y[4:])}, "012"),
+    "planar floats": (splits(X.transpose(0, 3, 1, 2).copy() / 255, Y / 1), "012"),
+    "floats to 255": (splits(np.asfortranarray(X, np.float32)), "012"),
+    "16 bits": (splits(X.astype(np.uint16) * 257), "012"),
+    "alpha": (splits(np.concatenate([X, np.full((6, 8, 8, 1), 255)], 3)), "012"),
+    "one-hot": (splits(y=np.eye(3)[Y], class_names=NAMES), NAMES),
+    "numbers with gaps": (splits(y=Y * 4 + 2), ["2", "6", "10"]),
+    "text": (splits(y=np.array([b"a", b"b", b"c"])[Y]), "abc"),
+    "hugging face": (shards(), NAMES),
+    "fine labels": (shards(columns=("img", "fine_label")), NAMES),
+    "parquet text": (shards(list("abcabc"), None), "abc"),
+    "names by split": (
+        shards() | {"x/data/test-00000-of-00001.parquet": shard(PNGS[4:], [1, 0], ["moth", "ant"])},
+        NAMES,
+    ),
+    "unlabelled rows": (
+        {
+            "x/train/0.parquet": shard([b"x", *PNGS, b"x"], [-1, *Y, None], NAMES),
+            "x/validation/0.parquet": shard(PNGS[4:], Y[4:], NAMES),
+            "x/test/0.parquet": shard(PNGS, [-1] * 6, NAMES),
+        },
+        NAMES,
+    ),
+}
+
+
+@pytest.mark.parametrize("table", TABLES)
+def test_arrays_and_tables_give_their_images_labels_and_names(load, data_dir, table):
+    files, classes = TABLES[table]
+    write(data_dir, files)
+    data = load("x", validation=0)
+    assert data.classes == list(classes)
+    assert (data.train.labels.tolist(), data.test.labels.tolist()) == (Y.tolist(), [1, 2])
+    np.testing.assert_array_equal(pixels(data.train), X)
+    np.testing.assert_array_equal(pixels(data.test), X[4:])
+
+
+def test_grey_arrays_keep_one_channel(load, data_dir):
+    write(data_dir, splits(X[..., 0]))
+    np.testing.assert_array_equal(pixels(load("x.npz").test), X[4:, ..., :1])
+
+
+def folder(files):
+    return {f"x/{name}": content for name, content in files.items()}
+
+
+FAULTS = {
+    "x has no usable data": {"x/notes.txt": b""},
+    r"x/test/dog/9\.jpg can't be read": folder(PETS | {"test/dog/9.jpg": b"junk"}),
+    r"x/test/dog/9\.HEIC can't be read": folder(PETS | {"test/dog/9.HEIC": b"junk"}),
+    "fewer than two classes": folder(pictures(cat=3)),
+    "images without classes": folder(pictures(train=3, test=3)),
+    "folders holdout, train": folder(renamed("test/", "holdout/")),
+    "'cat' in train and 'Cat' in test": folder(renamed("test/cat", "test/Cat")),
+    "no class of its val split": folder(PETS | pictures(val_images=2)),
+    "could be .*x.npz or .*x.zip": splits() | {"x.zip": b""},
+    r"x\.npz can't be read": {"x.npz": splits()["x.npz"][:-30]},
+    "no array of train images: name them": {"x.npz": npz(arr_0=X, arr_1=Y)},
+    "plain array of numbers or text, not of object": splits(y=Y.astype(object)),
+    "2 images and 1 labels": splits(y=Y[:5]),
+    "value -0.4.*: pixels should be": splits(X / 255 - 0.5),
+    "value nan: pixels should be": splits(X * np.nan),
+    "value 2.9.*: pixels should be": splits(X / 85),
+    r"\(2, 192\): it should be numbers in the shape": splits(X.reshape(6, -1)),
+    "label 0.5": splits(y=Y / 2),
+    "label 2, but 2 class names": shards(names=["a", "b"]),
+    "1 of the 2 train shards": {k: v for k, v in shards().items() if "00001-of" not in k},
+    "column of labels named 'label': it has image, kind": shards(
+        names=None, columns=("image", "kind")
+    ),
+    r"x\.parquet, row 4 can't be read": {"x.parquet": shard([*PNGS[:4], b"x", PNGS[5]], Y)},
+    r"x\.parquet, row 5 has no image bytes": {"x.parquet": shard([*PNGS[:5], None], Y)},
+    r"x\.parquet can't be read": {"x.parquet": shard(PNGS, Y)[:-9]},
+    "train split in each of a/ and b/": {f"x/{c}/train.parquet": shard(PNGS, Y) for c in "ab"},
+}
+
+
+@pytest.mark.parametrize("message", FAULTS)
+def test_bad_data_is_refused_with_the_cause(load, data_dir, message):
+    write(data_dir, FAULTS[message])
+    with pytest.raises(DataError, match=message):
+        load("x")

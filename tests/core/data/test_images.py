@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from dropworks.data.images import read_image
+from dropworks.errors import DataError
+from tests.core.data.samples import encoded, noise, pixels, write
+
+COLOUR, GREY = noise(0, 12, 20, 3), noise(1, 12, 20)
+
+
+def turned(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return exif
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, side=6, channels=3):
+        return read_image(
+            write(tmp_path, {"x.JPEG": content}) / "x.JPEG", side=side, channels=channels
+        )
+
+    return read
+
+
+VARIANTS = {
+    "opaque alpha": (COLOUR, encoded(Image.fromarray(COLOUR).convert("RGBA"))),
+    "cmyk": (COLOUR, encoded(Image.fromarray(COLOUR).convert("CMYK"), "TIFF")),
+    "bmp": (COLOUR, encoded(COLOUR, "BMP")),
+    "webp": (COLOUR, encoded(COLOUR, "WEBP", lossless=True)),
+    "turned left": (COLOUR, encoded(np.rot90(COLOUR), exif=turned(6))),
+    "turned tiff": (COLOUR, encoded(np.rot90(COLOUR), "TIFF", exif=turned(6))),
+    "mirrored": (COLOUR, encoded(COLOUR[:, ::-1], exif=turned(2))),
+    "grey": (np.dstack([GREY] * 3), encoded(GREY)),
+    "palette": (GREY, encoded(Image.fromarray(GREY).convert("P"), "GIF")),
+    "grey alpha": (GREY, encoded(Image.fromarray(GREY).convert("LA"))),
+    "16-bit png": (GREY, encoded(GREY.astype(np.uint16) * 257)),
+    "16-bit pgm": (GREY, encoded(GREY.astype(np.uint16) * 257, "PPM")),
+    "float": (GREY, encoded(GREY.astype(np.float32) / 255, "TIFF")),
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("channels", [1, 3])
+def test_how_an_image_is_saved_changes_nothing(read, variant, channels):
+    clean, content = VARIANTS[variant]
+    np.testing.assert_array_equal(read(content, 6, channels), read(encoded(clean), 6, channels))
+
+
+def test_the_central_square_is_kept(read):
+    np.testing.assert_array_equal(read(encoded(COLOUR), 12), COLOUR[:, 4:16])
+
+
+def test_transparency_is_laid_on_white(read):
+    assert (read(encoded(np.zeros((6, 6, 4), np.uint8))) == 255).all()
+
+
+@pytest.mark.parametrize("mode", ["RGB", "CMYK"])
+def test_a_large_turned_jpeg_keeps_its_colours_and_stands_upright(read, mode):
+    upright = np.full((400, 640, 3), (200, 30, 30), np.uint8)
+    upright[200:] = (30, 30, 200)
+    saved = Image.fromarray(np.rot90(upright)).convert(mode)
+    square = read(encoded(saved, "JPEG", exif=turned(6)), 16)
+    np.testing.assert_allclose(square[[0, -1], 8], upright[[0, -1], 0], atol=4)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "empty"),
+        (b"<html>", "not one of JPEG"),
+        (encoded(noise(0, 64, 64, 3), "JPEG")[:900], "truncated"),
+    ],
+    ids=["empty", "text", "cut"],
+)
+def test_an_unreadable_file_is_named_with_the_cause(read, content, cause):
+    with pytest.raises(DataError, match=rf"x\.JPEG can't be read.*{cause}"):
+        read(content)
+
+
+def test_prediction_sees_what_training_saw(load, data_dir, read):
+    photo = encoded(noise(0, 90, 70, 3), "JPEG")
+    write(data_dir, {f"own/{s}/{c}/1.jpg": photo for s in ("train", "test") for c in "ab"})
+    own = load("own", 14, crop=True)
+    np.testing.assert_array_equal(pixels(own.test)[0], read(photo, own.side))
+    digit = encoded(pixels(load("digits").test)[0, ..., 0])
+    np.testing.assert_array_equal(pixels(load("digits", 20).test)[0], read(digit, 20, 1))
