@@ -2,25 +2,13 @@
 
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
 
 from dropworks.data import uploads
 from dropworks.data.built_in import SAVED
 from dropworks.data.catalog import BUILT_IN
 from dropworks.data.formats.own import own_entries
-from dropworks.records import Record
+from dropworks.resources import DatasetEntry
 from dropworks.storage import Storage
-
-
-class DatasetEntry(Record):
-    """A data set."""
-
-    name: str
-    """What `dataset.name` takes."""
-    source: Literal["built_in", "directory", "upload"]
-    """Whether it is built in, lies in the server's data directory, or was uploaded."""
-    description: str
-    """What it is, in a few words."""
 
 
 def datasets(data_dir: Path, storage: Storage | None) -> list[DatasetEntry]:

@@ -1,0 +1,148 @@
+"""The client's entry point."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self, TypeVar
+from urllib.parse import quote, urlsplit
+
+from pydantic import BaseModel
+
+from dropworks.client.handles import ExperimentHandle, Handle, W
+from dropworks.client.transport import ClientError, Transport
+from dropworks.resources import (
+    API,
+    MAX_PAGE_SIZE,
+    DatasetEntry,
+    Experiment,
+    Items,
+    ModelEntry,
+    NewToken,
+    Page,
+    Queue,
+    Token,
+)
+from dropworks.settings import DEFAULT_PORT, Settings
+from dropworks.spec import documents
+
+M = TypeVar("M", bound=BaseModel)
+H = TypeVar("H", bound=Handle[Any])
+Spec = BaseModel | Mapping[str, Any] | PathLike[str] | str
+"""A spec, its plain data, or the path of a YAML or JSON file."""
+
+_ID_LENGTH = 12
+
+
+def _document(spec: Spec) -> Any:
+    if isinstance(spec, BaseModel):
+        return spec.model_dump(mode="json")
+    return spec if isinstance(spec, Mapping) else documents.read(Path(spec))
+
+
+class Client:
+    """By default it talks to `DROPWORKS_URL` with `DROPWORKS_TOKEN`, or to the local server.
+
+    A request that gets no answer is repeated for `patience` seconds.
+    """
+
+    def __init__(
+        self, url: str | None = None, token: str | None = None, *, patience: float = 30
+    ) -> None:
+        settings = Settings()
+        local_url = f"http://127.0.0.1:{DEFAULT_PORT}"
+        with suppress(FileNotFoundError):
+            local_url = settings.url_file.read_text()
+        url = url or settings.url or local_url
+        token = token or (settings.token.get_secret_value() if settings.token else None)
+        is_local = url == local_url or urlsplit(url).hostname in ("127.0.0.1", "::1", "localhost")
+        if token is None and is_local:  # this machine's token is never sent to another
+            with suppress(FileNotFoundError):
+                token = settings.token_file.read_text()
+        self.transport = Transport(url, token, patience)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.transport.close()
+
+    def submit(self, spec: Spec, *, idempotency_key: str | None = None) -> ExperimentHandle:
+        path = f"{API}/experiments"
+        return ExperimentHandle.create(self.transport, path, _document(spec), idempotency_key)
+
+    def experiment(self, id: str) -> ExperimentHandle:
+        """By its id, or by a start of it that no other has."""
+        return self._find(ExperimentHandle, id)
+
+    def experiments(
+        self, filter: str | None = None, *, order_by: str | None = None, limit: int | None = None
+    ) -> Iterator[Experiment]:
+        """The history, fetched a page at a time."""
+        return self._history(ExperimentHandle, filter, order_by, limit)
+
+    def queue(self) -> Queue:
+        return self._ask("GET", "/queue", Queue)
+
+    def models(self) -> list[ModelEntry]:
+        return self._ask("GET", "/models", Items[ModelEntry]).items
+
+    def datasets(self) -> list[DatasetEntry]:
+        return self._ask("GET", "/datasets", Items[DatasetEntry]).items
+
+    def add_dataset(self, name: str, path: Path | str) -> DatasetEntry:
+        """Upload class folders, an archive of them, an .npz or a Parquet file."""
+        from dropworks.data.uploads import pack  # slow to import, and seldom needed
+
+        with pack(Path(path)) as packed, packed.open("rb") as file:
+            options = {"params": {"name": name}, "content": file, "timeout": None}
+            return self._ask("POST", "/datasets", DatasetEntry, retry=False, **options)
+
+    def remove_dataset(self, name: str) -> None:
+        self.transport.request("DELETE", f"{API}/datasets/{quote(name, safe='')}")
+
+    def tokens(self) -> list[Token]:
+        return self._ask("GET", "/tokens", Items[Token]).items
+
+    def create_token(self, name: str) -> NewToken:
+        return self._ask("POST", f"/tokens/{quote(name, safe='')}", NewToken, retry=False)
+
+    def revoke_token(self, name: str) -> None:
+        self.transport.request("DELETE", f"{API}/tokens/{quote(name, safe='')}")
+
+    def _ask(self, method: str, path: str, answer: type[M], **options: Any) -> M:
+        response = self.transport.request(method, API + path, **options)
+        return answer.model_validate_json(response.content)
+
+    def _history(
+        self, handle: type[Handle[W]], filter: str | None, order_by: str | None, limit: int | None
+    ) -> Iterator[W]:
+        size = min(limit or MAX_PAGE_SIZE, MAX_PAGE_SIZE)
+        query = {"filter": filter, "order_by": order_by, "page_size": size}
+        answer = Page[handle.kind]  # type: ignore[name-defined]
+
+        def items() -> Iterator[W]:
+            while True:
+                given = {name: value for name, value in query.items() if value}
+                page = self._ask("GET", f"/{handle.collection}", answer, params=given)
+                yield from page.items
+                if page.next_page_token is None:
+                    return
+                query["page_token"] = page.next_page_token
+
+        return islice(items(), limit)
+
+    def _find(self, handle: type[H], start: str) -> H:
+        noun = handle.collection.removesuffix("s")
+        if not re.fullmatch(r"[0-9a-z]+", start):
+            raise ClientError(f"{start!r} is no {noun}'s id: `dropworks list` shows the ids.")
+        if len(start) >= _ID_LENGTH:
+            return handle(self.transport, start)
+        found = [work.id for work in self._history(handle, f"id like '{start}%'", None, 5)]
+        if len(found) == 1:
+            return handle(self.transport, found[0])
+        if found:
+            raise ClientError(f"Several ids start with {start!r}: {', '.join(found)}.")
+        raise ClientError(f"No {noun}'s id starts with {start!r}.")

@@ -1,0 +1,125 @@
+"""Handles on one experiment or sweep."""
+
+import secrets
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import httpx
+
+from dropworks.client.transport import Transport, Unreachable
+from dropworks.records import EpochMetrics
+from dropworks.resources import API, Experiment, Items, LogLine, Work
+
+W = TypeVar("W", bound=Work)
+
+
+def follow(transport: Transport, path: str, kind: type[W]) -> Iterator[W | LogLine | EpochMetrics]:
+    """The events at `path`, up to the first state that is neither queued nor running."""
+    for event, data in transport.events(path):
+        if event == "log":
+            yield LogLine.model_validate_json(data)
+        elif event == "epoch":
+            yield EpochMetrics.model_validate_json(data)
+        elif event == "state":
+            yield (state := kind.model_validate_json(data))
+            if not state.status.active:
+                return
+
+
+class Handle(Generic[W]):
+    """What can be done to experiments and sweeps alike. Each call asks the server."""
+
+    collection: ClassVar[str]
+    kind: type[W]
+
+    def __init__(self, transport: Transport, id: str) -> None:
+        self.id = id
+        self._transport = transport
+        self._path = f"{API}/{self.collection}/{id}"
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.id!r})"
+
+    @classmethod
+    def create(cls, transport: Transport, path: str, body: object, key: str | None) -> Self:
+        """Post with an idempotency key, so that a retry can't create a second one."""
+        headers = {"Idempotency-Key": key or secrets.token_hex(16)}
+        response = transport.request("POST", path, json=body, headers=headers)
+        return cls(transport, response.json()["id"])
+
+    def get(self) -> W:
+        return self._ask("GET", "")
+
+    def cancel(self) -> W:
+        return self._ask("POST", "/cancel")
+
+    def pause(self) -> W:
+        return self._ask("POST", "/pause")
+
+    def resume(self) -> W:
+        return self._ask("POST", "/resume")
+
+    def delete(self) -> None:
+        self._transport.request("DELETE", self._path)
+
+    def logs(self) -> list[LogLine]:
+        return Items[LogLine].model_validate_json(self._read("/logs")).items
+
+    def events(self) -> Iterator[W | LogLine | EpochMetrics]:
+        """Its progress from the start, until it has ended or is paused. Survives a restart."""
+        return follow(self._transport, f"{self._path}/events", self.kind)
+
+    def wait(self, timeout: float | None = None) -> W:
+        """Block until it has ended or is paused. Check `status` on what this returns."""
+        if timeout is None:
+            *_, last = (event for event in self.events() if isinstance(event, self.kind))
+            return last
+        deadline, pause = time.monotonic() + timeout, 0.01
+        while (state := self.get()).status.active:
+            if time.monotonic() > deadline:
+                reason = f": {state.status_reason}" if state.status_reason else ""
+                raise TimeoutError(f"{self.id} is still {state.status}{reason}")
+            time.sleep(pause := min(1.3 * pause, 0.5))
+        return state
+
+    def _ask(self, method: str, suffix: str) -> W:
+        response = self._transport.request(method, self._path + suffix)
+        return self.kind.model_validate_json(response.content)
+
+    def _read(self, suffix: str) -> bytes:
+        return self._transport.request("GET", self._path + suffix).content
+
+
+class ExperimentHandle(Handle[Experiment]):
+    collection = "experiments"
+    kind = Experiment
+
+    def metrics(self) -> list[EpochMetrics]:
+        return Items[EpochMetrics].model_validate_json(self._read("/metrics")).items
+
+    def fork(
+        self, changes: Mapping[str, Any] | None = None, *, idempotency_key: str | None = None
+    ) -> Self:
+        """A new experiment from this one's checkpoint, with changes laid over its spec."""
+        return self.create(self._transport, f"{self._path}/fork", changes or {}, idempotency_key)
+
+    def export(self, path: Path | str) -> Path:
+        """Download the trained model, which `dropworks.export.load_model` opens."""
+        return download(self._transport, f"{self._path}/model", Path(path))
+
+
+def download(transport: Transport, path: str, target: Path, **options: Any) -> Path:
+    """The file appears only once it is whole."""
+    partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
+    with closing(transport.request("GET", path, stream=True, **options)) as response:
+        try:
+            with partial.open("wb") as file:
+                file.writelines(response.iter_bytes())
+            return partial.replace(target)
+        except httpx.TransportError:
+            raise Unreachable(f"The download from {transport.url} was cut short.") from None
+        finally:
+            partial.unlink(missing_ok=True)

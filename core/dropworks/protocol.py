@@ -1,0 +1,94 @@
+"""What the server and its Ray Jobs say to each other. Not a public interface."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from dropworks.records import Checkpoint, Environment, EpochMetrics, Summary
+
+WORKER_API = "/worker"
+JOB_VARIABLE = "DROPWORKS_JOB"
+JobKind = Literal["runner", "sweep", "follower"]
+
+
+class Shape(BaseModel):
+    """What a runner holds: its workers, and the CPUs and GPUs of each."""
+
+    model_config = ConfigDict(frozen=True, from_attributes=True)
+
+    workers: int
+    cpus: int
+    gpus: float
+
+    def __str__(self) -> str:
+        each = counted(self.cpus, "CPU") + (f" and {counted(self.gpus, 'GPU')}" * (self.gpus > 0))
+        return each if self.workers == 1 else f"{self.workers} workers with {each} each"
+
+
+class JobConfig(BaseModel):
+    """What a Job finds in its environment. Ray shows and logs this, so it holds no secret."""
+
+    id: str
+    url: str
+    storage: str
+    data_dir: str
+    shape: Shape | None
+    stall_seconds: float
+
+
+class Assignment(BaseModel):
+    """A claimed experiment."""
+
+    experiment_id: str
+    lease: str
+    spec: dict[str, Any]
+    folder: str
+    resume: str | None
+
+
+class Claim(BaseModel):
+    assignment: Assignment | None = None
+    retire: bool = False
+
+
+class Outcome(BaseModel):
+    """How an attempt ended. A crash is retried, and a failure is not."""
+
+    kind: Literal["succeeded", "stopped", "failed", "crashed"]
+    reason: str | None = None
+    summary: Summary | None = None
+    model_key: str | None = None
+
+
+class Report(BaseModel):
+    """A heartbeat, with all that happened since the last one. Sending it twice does no harm."""
+
+    lease: str
+    sequence: int
+    step: int | None = None
+    total_steps: int | None = None
+    activity: str | None = None
+    environment: Environment | None = None
+    metrics: list[EpochMetrics] = Field(default_factory=list)
+    checkpoints: list[Checkpoint] = Field(default_factory=list)
+    outcome: Outcome | None = None
+
+
+class Reply(BaseModel):
+    stop: bool
+    """The experiment was cancelled, paused or given to another runner."""
+
+
+class Farewell(BaseModel):
+    """A Job asks to be stopped."""
+
+    fault: str | None = None
+
+
+def token_key(job_id: str) -> str:
+    """Where in the storage a Job finds its token."""
+    return f"jobs/{job_id}.token"
+
+
+def counted(number: float, noun: str) -> str:
+    return f"{number:g} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,197 @@
+"""What the REST API answers with."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import Field
+
+from dropworks.records import Environment, Record, Summary
+from dropworks.spec.base import Problem
+
+API = "/api/v1"
+MAX_PAGE_SIZE = 1000
+T = TypeVar("T")
+
+
+class Status(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    PAUSED = "paused"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    PRUNED = "pruned"
+
+    @property
+    def active(self) -> bool:
+        """Whether it moves on by itself."""
+        return self in ACTIVE
+
+
+ACTIVE = (Status.QUEUED, Status.RUNNING)
+
+
+class Items(Record, Generic[T]):
+    items: list[T]
+    """All of them."""
+
+
+class Page(Record, Generic[T]):
+    items: list[T]
+    """This page's share."""
+    next_page_token: str | None
+    """Pass it as `page_token` for the next page. Null on the last."""
+
+
+class HistoryQuery(Record):
+    filter: str | None = Field(default=None, max_length=4000)
+    """For example `status = 'succeeded' and spec.dropout.samples >= 8`."""
+    order_by: str | None = Field(default=None, max_length=500)
+    """For example `summary.val_error asc`. By default the newest come first."""
+    page_size: int = Field(default=50, ge=1, le=MAX_PAGE_SIZE)
+    """The most items on a page."""
+    page_token: str | None = Field(default=None, max_length=4000)
+    """The `next_page_token` of the page before."""
+
+
+class Links(Record):
+    page: str
+    """Its page on this server."""
+    dashboard: str | None
+    """Its Job in the Ray dashboard, or the list of Jobs until it has one."""
+
+
+class Work(Record):
+    """What experiments and sweeps have in common."""
+
+    id: str
+    """An experiment's starts with e, and a sweep's with s."""
+    name: str
+    """The spec's name."""
+    status: Status
+    """Where it stands."""
+    status_reason: str | None
+    """Why it waits, failed or stopped, or what it is busy with, in plain words."""
+    owner: str
+    """The name of the token that submitted it."""
+    spec: dict[str, Any]
+    """The spec, with its defaults filled in."""
+    created_at: datetime
+    """When it was submitted."""
+    started_at: datetime | None
+    """When it first ran."""
+    finished_at: datetime | None
+    """When it ended."""
+    links: Links
+    """Where to look at it."""
+
+
+class Experiment(Work):
+    attempt: int
+    """How many times a runner has taken it."""
+    sweep_id: str | None
+    """The sweep that submitted it."""
+    forked_from: str | None
+    """The experiment from whose checkpoint it started."""
+    step: int
+    """Optimizer steps taken so far."""
+    total_steps: int | None
+    """Optimizer steps in the whole run, known once its data is loaded."""
+    summary: Summary | None
+    """The kept model's metrics, once it has succeeded."""
+    environment: Environment | None
+    """What its latest attempt ran on."""
+
+
+class LogLine(Record):
+    at: datetime
+    """When it was recorded."""
+    text: str
+    """The line."""
+
+
+class QueueEntry(Record):
+    id: str
+    """The experiment's id."""
+    name: str
+    """The experiment's name."""
+    sweep_id: str | None
+    """The sweep that submitted it."""
+    status: Status
+    """Running or queued."""
+    status_reason: str | None
+    """What it waits for."""
+    priority: int
+    """Higher runs first."""
+    resources: str
+    """What it takes of the cluster, in words."""
+    position: int | None
+    """Its place among those that wait, from 1. Null while it runs."""
+
+
+class Queue(Record):
+    cluster: str
+    """What the cluster has, in words."""
+    waiting: int
+    """How many experiments wait."""
+    items: list[QueueEntry]
+    """Those that run, then the first of those that wait, in order."""
+
+
+class ModelEntry(Record):
+    name: str
+    """What to write in `model.name`."""
+    description: str
+    """What it is."""
+    ratios: list[float]
+    """The default ratio at each of its dropout sites."""
+    has_views: bool
+    """Whether `dropout.views` applies."""
+    has_pretrained: bool
+    """Whether `model.pretrained` applies."""
+
+
+class DatasetEntry(Record):
+    name: str
+    """What to write in `dataset.name`."""
+    source: Literal["built_in", "directory", "upload"]
+    """Whether it is built in, lies in the server's data directory, or was uploaded."""
+    description: str
+    """What it is, in a few words."""
+
+
+class Token(Record):
+    name: str
+    """Recorded as the owner of what it submits."""
+    created_at: datetime
+    """When it was made."""
+    revoked_at: datetime | None
+    """When it stopped working."""
+
+
+class NewToken(Token):
+    token: str
+    """The secret. It is shown this once."""
+
+
+class Health(Record):
+    database: bool
+    """Whether the database answers."""
+    ray: bool
+    """Whether Ray answers."""
+
+
+class ProblemDocument(Record):
+    """An error, as in RFC 9457."""
+
+    type: str = "about:blank"
+    """The kind of problem. The HTTP status says it."""
+    title: str
+    """The HTTP status, in words."""
+    status: int
+    """The HTTP status."""
+    detail: str
+    """What went wrong, and what would work."""
+    errors: list[Problem] = Field(default_factory=list)
+    """The fields at fault."""

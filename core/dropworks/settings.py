@@ -1,0 +1,35 @@
+"""The settings that clients, the library and the server share, read from `DROPWORKS_*`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from platformdirs import user_data_path
+from pydantic import AfterValidator, SecretStr
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+DEFAULT_PORT = 8470
+Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="DROPWORKS_", env_ignore_empty=True, hide_input_in_errors=True
+    )
+
+    home: Folder = user_data_path("dropworks", appauthor=False)
+    data: Folder | None = None
+    url: str | None = None
+    token: SecretStr | None = None
+
+    @property
+    def data_dir(self) -> Path:
+        return self.data or self.home / "data"
+
+    @property
+    def token_file(self) -> Path:
+        return self.home / "token"
+
+    @property
+    def url_file(self) -> Path:
+        """Where the server of this home says which port it took, for as long as it runs."""
+        return self.home / "url"
