@@ -1,0 +1,80 @@
+"""The server's settings, and the secrets that it keeps in its home."""
+
+import secrets
+from pathlib import Path
+from typing import Annotated, Literal
+
+from filelock import FileLock
+from pydantic import BeforeValidator, Field, PositiveFloat, SecretStr
+from pydantic_settings import NoDecode
+
+from dropworks.settings import Settings
+
+
+def _split(value: object) -> object:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+class ServerSettings(Settings):
+    database_url: SecretStr | None = None
+    storage: str | None = None
+    ray_address: Annotated[str, Field(pattern=r"^https?://")] | None = None
+    ray_token: SecretStr | None = None
+    ray_dashboard_url: str | None = None
+    worker_url: str | None = None
+    allowed_hosts: Annotated[list[str], NoDecode, BeforeValidator(_split)] = Field(default=[])
+    cpus: int | None = Field(default=None, ge=1)
+    cluster_can_grow: bool = False
+    lease_seconds: float = Field(default=30, ge=3)
+    stall_seconds: PositiveFloat = 600
+    idle_seconds: PositiveFloat = 600
+    max_retries: int = Field(default=3, ge=0)
+    log_format: Literal["text", "json"] = "text"
+
+    @property
+    def database(self) -> str:
+        default = f"sqlite:///{self.home / 'dropworks.db'}"
+        return self.database_url.get_secret_value() if self.database_url else default
+
+    @property
+    def storage_location(self) -> str:
+        location = self.storage or str(self.home / "storage")
+        return location if "://" in location else str(Path(location).expanduser().absolute())
+
+    @property
+    def ray_home(self) -> Path:
+        return self.home / "ray"
+
+    def make_home(self) -> None:
+        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def admin_token(self) -> str:
+        """The operator's token, which the database never sees."""
+        if self.token:
+            return self.token.get_secret_value()
+        self.make_home()
+        return secret_in(self.token_file)
+
+    def dashboard_token(self) -> str | None:
+        if self.ray_address:
+            return self.ray_token.get_secret_value() if self.ray_token else None
+        self.make_home()
+        return secret_in(ray_token_file(self.ray_home))
+
+
+def ray_token_file(ray_home: Path) -> Path:
+    return ray_home / ".ray" / "auth_token"
+
+
+def new_secret() -> str:
+    return f"dw_{secrets.token_hex(24)}"
+
+
+def secret_in(path: Path) -> str:
+    """The secret in a file that only its owner can read. The first call makes it."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with FileLock(f"{path}.lock"):
+        path.touch(0o600)
+        if not path.stat().st_size:
+            path.write_text(new_secret())
+        return path.read_text().strip()

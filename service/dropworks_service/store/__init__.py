@@ -1,0 +1,1 @@
+"""The record in SQL. Functions take a connection, so that callers own the transaction."""

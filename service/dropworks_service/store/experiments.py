@@ -1,0 +1,110 @@
+"""What users do to experiments: submit, read, stop, resume and fork."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection, insert, literal, select
+
+from dropworks.records import Checkpoint, EpochMetrics
+from dropworks.resources import ACTIVE, Experiment, Status
+from dropworks.spec import ExperimentSpec
+from dropworks_service.errors import Conflict
+from dropworks_service.store import cluster, logs, queue, states
+from dropworks_service.store.database import now
+from dropworks_service.store.states import AnyRow
+from dropworks_service.store.tables import experiments, metrics
+
+NO_LEASE: dict[str, Any] = dict.fromkeys(
+    ["runner_id", "lease", "lease_expires_at", "stop_as", "stop_by"]
+)
+
+# How long a runner has to stop before it is stopped by force. Where the run goes on later, it
+# has longer, since a large model's checkpoint takes a while.
+_STOP_SECONDS = {Status.CANCELLED: 10, Status.PRUNED: 10, Status.PAUSED: 60, Status.QUEUED: 60}
+
+
+def submit(
+    connection: Connection, spec: ExperimentSpec, owner: str, *, can_grow: bool, **values: Any
+) -> AnyRow:
+    """Queue an experiment, with its resources filled in from what the cluster has."""
+    capacity = cluster.read(connection).capacity
+    shape = capacity.shape_for(spec.resources, can_grow=can_grow)
+    document = spec.model_dump(mode="json")
+    document["resources"].update(cpus_per_worker=shape.cpus, gpus_per_worker=shape.gpus)
+    statement = insert(experiments).values(
+        {"id": states.new_id(experiments), "status": Status.QUEUED, **shape.model_dump()}
+        | {"name": spec.name, "owner": owner, "priority": spec.priority, "spec": document}
+        | {"fits": capacity.holds([shape]), "created_at": now()}
+        | values
+    )
+    return connection.execute(statement.returning(experiments)).one()
+
+
+def get(connection: Connection, experiment_id: str) -> AnyRow:
+    return states.get(connection, experiments, experiment_id)
+
+
+def present(connection: Connection, rows: Sequence[AnyRow], url: str) -> list[Experiment]:
+    """Rows as the API shows them. `url` is the server's."""
+    seen = cluster.read(connection)
+    waiting = queue.Waiting(connection, seen)
+    return [
+        Experiment.model_validate(
+            {
+                **row._mapping,
+                "status_reason": waiting.reason(row),
+                "links": seen.links(url, f"experiments/{row.id}", row.ray_job_id),
+            }
+        )
+        for row in rows
+    ]
+
+
+def curve(connection: Connection, experiment_id: str, after: int = 0) -> list[EpochMetrics]:
+    query = select(metrics).where(metrics.c.experiment_id == experiment_id, metrics.c.epoch > after)
+    result = connection.execute(query.order_by(metrics.c.epoch))
+    names = list(result.keys())
+    return [EpochMetrics.model_validate(dict(zip(names, row, strict=True))) for row in result.all()]
+
+
+def stop(connection: Connection, row: AnyRow, status: Status, reason: str) -> AnyRow:
+    """Cancel, pause, prune or requeue. A running experiment gets there when its runner stops."""
+    if status in (row.status, row.stop_as):
+        return row
+    if row.status != Status.RUNNING:
+        return states.move(connection, row, status, reason, **NO_LEASE)
+    if row.stop_as and not states.TRANSITIONS[row.stop_as]:
+        return row  # nothing overrides a cancellation
+    stop_by = now() + _STOP_SECONDS[status]
+    return states.change(connection, row, stop_as=status, stop_by=stop_by, status_reason=reason)
+
+
+def resume(connection: Connection, row: AnyRow) -> AnyRow:
+    if row.stop_as == Status.PAUSED:  # its runner may have begun to stop, so let it finish that
+        return states.change(connection, row, stop_as=Status.QUEUED, status_reason="resumed")
+    if Status(row.status).active:
+        return row
+    if row.status != Status.PAUSED:
+        raise Conflict(f"{row.id} has ended ({row.status}): fork it, or submit its spec again.")
+    return states.move(connection, row, Status.QUEUED)
+
+
+def inherit(connection: Connection, fork: AnyRow, checkpoint: Checkpoint) -> AnyRow:
+    """Start a new experiment from a copy of another's checkpoint, with its metrics up to there."""
+    columns = [column for column in metrics.c if column is not metrics.c.experiment_id]
+    earlier = select(literal(fork.id), *columns).where(
+        metrics.c.experiment_id == fork.forked_from, metrics.c.epoch <= checkpoint.epoch
+    )
+    connection.execute(insert(metrics).from_select([metrics.c.experiment_id, *columns], earlier))
+    logs.write(connection, fork.id, f"Forked from {fork.forked_from} at step {checkpoint.step}")
+    return states.change(connection, fork, checkpoint=checkpoint.model_dump(), step=checkpoint.step)
+
+
+def unfinished_on(connection: Connection, dataset: str) -> str | None:
+    """The id of an experiment that has yet to train on this data set."""
+    unfinished = experiments.c.status.in_([*ACTIVE, Status.PAUSED])
+    named = experiments.c.spec["dataset", "name"].as_string() == dataset
+    found: str | None = connection.scalar(
+        select(experiments.c.id).where(unfinished, named).limit(1)
+    )
+    return found

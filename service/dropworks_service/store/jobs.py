@@ -1,0 +1,84 @@
+"""The Ray Jobs that should be alive: runners, sweep drivers and followers."""
+
+import re
+import secrets
+from typing import Any
+
+from sqlalchemy import Connection, delete, insert, select, update
+
+from dropworks.protocol import JobKind, Shape
+from dropworks.resources import Status
+from dropworks_service.cluster.plan import Runner
+from dropworks_service.settings import new_secret
+from dropworks_service.store import states
+from dropworks_service.store.database import now
+from dropworks_service.store.states import AnyRow
+from dropworks_service.store.tables import experiments, jobs
+from dropworks_service.store.tokens import digest
+
+
+def add(
+    connection: Connection, kind: JobKind, *, work: AnyRow | None = None, shape: Shape | None = None
+) -> tuple[AnyRow, str]:
+    """A new Job's row, and its token. The dashboard lists ids, so an id carries the name."""
+    name = re.sub(r"[^A-Za-z0-9]+", "-", f"{work.name[:60]}-{work.id}" if work else kind).strip("-")
+    token = new_secret()
+    statement = insert(jobs).values(
+        id=f"{name}-{secrets.token_hex(3)}",
+        kind=kind,
+        work_id=work.id if work else None,
+        digest=digest(token),
+        created_at=now(),
+        **(shape.model_dump() if shape else {}),
+    )
+    job = connection.execute(statement.returning(jobs)).one()
+    if work:
+        states.change(connection, work, ray_job_id=job.id, needs_follower=False)
+    return job, token
+
+
+def alive(connection: Connection) -> list[AnyRow]:
+    return list(connection.execute(select(jobs).order_by(jobs.c.created_at)))
+
+
+def find(connection: Connection, job_id: str) -> AnyRow | None:
+    return connection.execute(select(jobs).where(jobs.c.id == job_id)).first()
+
+
+def with_token(connection: Connection, token: str) -> AnyRow | None:
+    return connection.execute(select(jobs).where(jobs.c.digest == digest(token))).first()
+
+
+def runners(connection: Connection) -> list[Runner]:
+    """The runners that are not on their way out."""
+    working = select(experiments.c.runner_id).where(experiments.c.status == Status.RUNNING)
+    query = select(jobs, now().label("now"), jobs.c.id.in_(working).label("busy"))
+    rows = connection.execute(query.where(jobs.c.kind == "runner", jobs.c.retired_at.is_(None)))
+    return [
+        Runner(
+            row.id,
+            Shape.model_validate(row),
+            busy=bool(row.busy),
+            ready=row.seen_at is not None,
+            idle_for=row.now - (row.worked_at or row.created_at),
+        )
+        for row in rows
+    ]
+
+
+def change(connection: Connection, job_id: str, **values: Any) -> None:
+    connection.execute(update(jobs).where(jobs.c.id == job_id).values(values))
+
+
+def retire(connection: Connection, job_id: str, fault: str | None = None) -> None:
+    """Have the dispatcher end a Job. A runner without a fault gets time to leave by itself."""
+    statement = update(jobs).where(jobs.c.id == job_id, jobs.c.retired_at.is_(None))
+    connection.execute(statement.values(retired_at=now(), fault=fault))
+
+
+def excuse_silence(connection: Connection) -> None:
+    connection.execute(update(jobs).where(jobs.c.seen_at.is_not(None)).values(seen_at=now()))
+
+
+def remove(connection: Connection, job_id: str) -> None:
+    connection.execute(delete(jobs).where(jobs.c.id == job_id))

@@ -1,0 +1,164 @@
+"""What runners do to experiments. Every write is conditional on the lease that a claim gave."""
+
+import secrets
+
+from sqlalchemy import Connection, delete, insert, or_, select, update
+
+from dropworks.protocol import Assignment, Outcome, Report, Shape, counted
+from dropworks.resources import Status
+from dropworks_service.settings import ServerSettings
+from dropworks_service.store import files, jobs, logs, queue, states
+from dropworks_service.store.database import now
+from dropworks_service.store.experiments import NO_LEASE
+from dropworks_service.store.states import AnyRow
+from dropworks_service.store.tables import experiments, metrics
+
+
+def claimable(connection: Connection, runner: AnyRow) -> AnyRow | None:
+    """The head of the queue, if it has the runner's shape: a claim never jumps it.
+
+    A runner that asks while it holds a lease never got the answer to its last claim.
+    """
+    if held := held_by(connection, runner.id):
+        return held
+    head = queue.head(connection)
+    matches = head and Shape.model_validate(head) == Shape.model_validate(runner)
+    return head if matches and runner.retired_at is None else None
+
+
+def held_by(connection: Connection, runner_id: str) -> AnyRow | None:
+    mine = experiments.c.status == Status.RUNNING, experiments.c.runner_id == runner_id
+    return connection.execute(select(experiments).where(*mine)).first()
+
+
+def claim(connection: Connection, runner: AnyRow, settings: ServerSettings) -> Assignment | None:
+    if (row := claimable(connection, runner)) is None:
+        return None
+    if row.status == Status.QUEUED:
+        row = _start_attempt(connection, row, runner, settings)
+    return Assignment(
+        experiment_id=row.id,
+        lease=row.lease,
+        spec=row.spec,
+        folder=files.attempt_folder(row.id, row.attempt),
+        resume=row.checkpoint["key"] if row.checkpoint else None,
+    )
+
+
+def _start_attempt(
+    connection: Connection, row: AnyRow, runner: AnyRow, settings: ServerSettings
+) -> AnyRow:
+    position = row.checkpoint or {"epoch": 0, "step": 0}
+    undone = metrics.c.experiment_id == row.id, metrics.c.epoch > position["epoch"]
+    connection.execute(delete(metrics).where(*undone))
+    if row.attempt:
+        logs.write(connection, row.id, f"Attempt {row.attempt + 1}, from step {position['step']}")
+    jobs.change(connection, runner.id, seen_at=now(), worked_at=now())
+    return states.move(
+        connection,
+        row,
+        Status.RUNNING,
+        attempt=row.attempt + 1,
+        fruitless_attempts=row.fruitless_attempts + 1,  # until it reports a checkpoint
+        runner_id=runner.id,
+        lease=secrets.token_hex(16),
+        lease_expires_at=now() + settings.lease_seconds,
+        report_sequence=0,
+        step=position["step"],
+        needs_follower=row.sweep_id is None,
+    )
+
+
+def record(
+    connection: Connection, row: AnyRow, report: Report, settings: ServerSettings
+) -> AnyRow | None:
+    """Renew the lease and commit what the runner reports. None where the lease is lost."""
+    if row.lease != report.lease:
+        return None
+    expiry = now() + settings.lease_seconds
+    if row.status == Status.QUEUED:  # the lease ran out, but nobody took it over
+        row = states.move(connection, row, Status.RUNNING, lease_expires_at=expiry)
+    jobs.change(connection, row.runner_id, seen_at=now(), worked_at=now())
+    if report.sequence <= row.report_sequence:
+        return states.change(connection, row, lease_expires_at=expiry)
+
+    values = report.model_dump(include={"step", "total_steps", "environment"}, exclude_none=True)
+    if not row.stop_as:
+        values["status_reason"] = report.activity
+    if report.checkpoints:
+        values |= {"checkpoint": report.checkpoints[-1].model_dump(), "fruitless_attempts": 0}
+    if ready := report.environment:
+        each = f"{counted(row.workers, 'worker')} × {counted(ready.threads, 'thread')}"
+        logs.write(connection, row.id, f"Training on {ready.device}: {each}, {ready.precision}")
+    if report.metrics:
+        epochs = row.spec["training"]["epochs"]
+        rows = [epoch.model_dump() for epoch in report.metrics]
+        connection.execute(insert(metrics).values(experiment_id=row.id), rows)
+        logs.write(connection, row.id, *(logs.epoch_line(each, epochs) for each in report.metrics))
+    row = states.change(
+        connection, row, lease_expires_at=expiry, report_sequence=report.sequence, **values
+    )
+    return _finish(connection, row, report.outcome, settings) if report.outcome else row
+
+
+def _finish(
+    connection: Connection, row: AnyRow, outcome: Outcome, settings: ServerSettings
+) -> AnyRow:
+    if outcome.kind == "failed":
+        return states.move(connection, row, Status.FAILED, outcome.reason, **NO_LEASE)
+    if outcome.summary is None:
+        return release(connection, row, outcome.reason or "its runner stopped", settings)
+    logs.write(connection, row.id, logs.result_table(outcome.summary))
+    result = outcome.model_dump(include={"summary", "model_key"})
+    return states.move(connection, row, Status.SUCCEEDED, **result, **NO_LEASE)
+
+
+def release(
+    connection: Connection,
+    row: AnyRow,
+    cause: str,
+    settings: ServerSettings,
+    *,
+    renewable: bool = False,
+) -> AnyRow:
+    """End an attempt without a result: as the user asked, or else for a retry, while any remain."""
+    if row.stop_as:
+        spared = max(row.fruitless_attempts - 1, 0)
+        status, reason = Status(row.stop_as), row.status_reason
+        return states.move(connection, row, status, reason, fruitless_attempts=spared, **NO_LEASE)
+    if row.fruitless_attempts > settings.max_retries:
+        return _give_up(connection, row, cause)
+    reason = f"attempt {row.attempt} was lost ({cause})"
+    return states.move(connection, row, Status.QUEUED, reason, **({} if renewable else NO_LEASE))
+
+
+def blame_start(connection: Connection, shape: Shape, cause: str, settings: ServerSettings) -> None:
+    """A runner died before its first claim. That counts against the experiment it was for."""
+    if (row := queue.head(connection)) is None or Shape.model_validate(row) != shape:
+        return
+    reason = f"its runner did not start ({cause})"
+    attempts = row.fruitless_attempts + 1
+    row = states.change(connection, row, fruitless_attempts=attempts, status_reason=reason)
+    if attempts > settings.max_retries:
+        _give_up(connection, row, reason)
+
+
+def _give_up(connection: Connection, row: AnyRow, cause: str) -> AnyRow:
+    reason = f"gave up after {counted(row.fruitless_attempts, 'attempt')} without progress: {cause}"
+    return states.move(connection, row, Status.FAILED, reason, **NO_LEASE)
+
+
+def expire(connection: Connection, settings: ServerSettings) -> None:
+    """Take experiments back from runners that have gone silent, or that won't stop."""
+    late = or_(experiments.c.lease_expires_at < now(), experiments.c.stop_by < now())
+    query = select(experiments).where(experiments.c.status == Status.RUNNING, late)
+    for row in connection.execute(query).all():
+        if row.stop_as:
+            jobs.retire(connection, row.runner_id, fault="it did not stop when asked")
+        release(connection, row, "its runner went silent", settings, renewable=True)
+
+
+def extend(connection: Connection, settings: ServerSettings) -> None:
+    """Give every lease its full time again, after an outage in which none could be renewed."""
+    held = update(experiments).where(experiments.c.status == Status.RUNNING)
+    connection.execute(held.values(lease_expires_at=now() + settings.lease_seconds))

@@ -1,0 +1,102 @@
+"""The order of the queue, and what each experiment in it waits for."""
+
+from functools import cached_property
+
+from sqlalchemy import Connection, func, select, update
+
+from dropworks.protocol import Shape
+from dropworks.resources import Queue, QueueEntry, Status
+from dropworks_service.cluster.capacity import Capacity
+from dropworks_service.cluster.plan import plan
+from dropworks_service.store import cluster, jobs
+from dropworks_service.store.states import AnyRow
+from dropworks_service.store.tables import experiments
+
+_LOOK_AHEAD = 256
+_MAX_LISTED = 1000
+
+_shape = experiments.c.workers, experiments.c.cpus, experiments.c.gpus
+_queued = experiments.c.status == Status.QUEUED
+_order = experiments.c.priority.desc(), experiments.c.number
+# What the present nodes could never hold stands aside, or it would block everything behind it.
+_line = select(experiments).where(_queued, experiments.c.fits).order_by(*_order)
+
+
+def head(connection: Connection) -> AnyRow | None:
+    return connection.execute(_line.limit(1)).first()
+
+
+def front(connection: Connection) -> dict[str, Shape]:
+    """The shapes of the first experiments in line, by id."""
+    rows = connection.execute(_line.with_only_columns(experiments.c.id, *_shape).limit(_LOOK_AHEAD))
+    return {row.id: Shape.model_validate(row) for row in rows}
+
+
+def refit(connection: Connection, capacity: Capacity) -> list[Shape]:
+    """Mark which experiments the nodes can hold. Returns the shapes that they can't."""
+    unfit = []
+    for row in connection.execute(
+        select(*_shape, experiments.c.fits).where(_queued).distinct()
+    ).all():
+        shape = Shape.model_validate(row)
+        if (fits := capacity.holds([shape])) != row.fits:
+            same = [column == row._mapping[column] for column in _shape]
+            connection.execute(update(experiments).where(_queued, *same).values(fits=fits))
+        if not fits:
+            unfit.append(shape)
+    return unfit
+
+
+class Waiting:
+    """Says what queued experiments wait for, from the plan that the dispatcher follows."""
+
+    def __init__(self, connection: Connection, seen: cluster.Seen) -> None:
+        self._connection, self._seen = connection, seen
+
+    def reason(self, row: AnyRow) -> str | None:
+        stored: str | None = row.status_reason
+        if row.stop_as:
+            return f"stopping: {stored}"
+        if row.status != Status.QUEUED:
+            return stored
+        return "; ".join(filter(None, [stored, self._cause(row)]))
+
+    def _cause(self, row: AnyRow) -> str:
+        shape = Shape.model_validate(row)
+        if not self._seen.ray_is_up:
+            return "waiting for Ray, which is not running"
+        if not row.fits:
+            return f"waiting for nodes: it needs {shape}, and the cluster has {self._seen.capacity}"
+        served, first_unserved = self._prospects
+        if row.id in served:
+            return "waiting for its runner to start"
+        if first_unserved in (row.id, None):
+            return f"waiting for {shape} to come free"
+        return f"waiting behind {first_unserved}, which is ahead in the queue"
+
+    @cached_property
+    def _prospects(self) -> tuple[set[str], str | None]:
+        line = front(self._connection)
+        served = plan(self._seen.capacity, jobs.runners(self._connection), [*line.values()]).served
+        ids = list(line)
+        return set(ids[:served]), next(iter(ids[served:]), None)
+
+
+def overview(connection: Connection) -> Queue:
+    seen = cluster.read(connection)
+    waiting = Waiting(connection, seen)
+
+    def entry(row: AnyRow, position: int | None) -> QueueEntry:
+        resources = str(Shape.model_validate(row))
+        extra = {"status_reason": waiting.reason(row), "resources": resources, "position": position}
+        return QueueEntry.model_validate({**row._mapping, **extra})
+
+    ordered = select(experiments).order_by(*_order).limit(_MAX_LISTED)
+    running = connection.execute(ordered.where(experiments.c.status == Status.RUNNING)).all()
+    queued = connection.execute(ordered.where(_queued)).all()
+    return Queue(
+        cluster=str(seen.capacity),
+        waiting=connection.execute(select(func.count()).where(_queued)).scalar_one(),
+        items=[entry(row, None) for row in running]
+        + [entry(row, position) for position, row in enumerate(queued, 1)],
+    )

@@ -1,0 +1,76 @@
+"""The one table of state transitions, for experiments and sweeps."""
+
+import secrets
+from typing import Any
+
+from sqlalchemy import Connection, Row, Table, delete, func, select, update
+
+from dropworks.resources import Status
+from dropworks_service.errors import Conflict, NotFound
+from dropworks_service.store import logs, tables
+from dropworks_service.store.database import now
+
+AnyRow = Row[*tuple[Any, ...]]
+
+_ENDS = {Status.FAILED, Status.CANCELLED, Status.PRUNED}
+TRANSITIONS: dict[Status, set[Status]] = {
+    Status.QUEUED: {Status.RUNNING, Status.PAUSED, *_ENDS},
+    Status.RUNNING: {Status.QUEUED, Status.PAUSED, Status.SUCCEEDED, *_ENDS},
+    Status.PAUSED: {Status.QUEUED, Status.CANCELLED, Status.PRUNED},
+    Status.SUCCEEDED: set(),
+    Status.FAILED: set(),
+    Status.CANCELLED: set(),
+    Status.PRUNED: set(),
+}
+
+_ID_LETTERS = "0123456789abcdefghjkmnpqrstvwxyz"
+
+
+def new_id(table: Table) -> str:
+    """An id whose first letter names its table."""
+    return table.name[0] + "".join(secrets.choice(_ID_LETTERS) for _ in range(11))
+
+
+def table_of(work_id: str) -> Table:
+    return tables.sweeps if work_id.startswith("s") else tables.experiments
+
+
+def find(connection: Connection, table: Table, work_id: str) -> AnyRow | None:
+    return connection.execute(select(table).where(table.c.id == work_id)).first()
+
+
+def get(connection: Connection, table: Table, work_id: str) -> AnyRow:
+    if (row := find(connection, table, work_id)) is None:
+        raise NotFound(f"There is no {table.name.removesuffix('s')} {work_id!r}.")
+    return row
+
+
+def change(connection: Connection, row: AnyRow, **values: Any) -> AnyRow:
+    table = table_of(row.id)
+    statement = update(table).where(table.c.id == row.id).values(values).returning(table)
+    return connection.execute(statement).one()
+
+
+def move(
+    connection: Connection, row: AnyRow, status: Status, reason: str | None = None, **values: Any
+) -> AnyRow:
+    """Change the status, if the table allows it. A reason is also written to the log."""
+    if status not in TRANSITIONS[row.status]:
+        raise Conflict(f"{row.id} can't become {status}: its status is {row.status}.")
+    if status == Status.RUNNING:
+        values["started_at"] = func.coalesce(table_of(row.id).c.started_at, now())
+    if not TRANSITIONS[status]:
+        values["finished_at"] = now()
+    if reason:
+        logs.write(connection, row.id, f"{status.capitalize()}: {reason}")
+    return change(connection, row, status=status, status_reason=reason, **values)
+
+
+def remove(connection: Connection, row: AnyRow) -> None:
+    """Delete an experiment or a sweep, with its log and its idempotency key."""
+    if Status(row.status).active:
+        raise Conflict(f"{row.id} is {row.status}: cancel it before you delete it.")
+    for table in (tables.logs, tables.idempotency_keys):
+        connection.execute(delete(table).where(table.c.work_id == row.id))
+    table = table_of(row.id)
+    connection.execute(delete(table).where(table.c.id == row.id))
