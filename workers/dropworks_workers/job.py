@@ -1,0 +1,35 @@
+"""What every Job of the service starts with: its configuration and its line to the server."""
+
+import os
+import sys
+import time
+from typing import NoReturn
+
+from dropworks.client.transport import Transport
+from dropworks.protocol import JOB_VARIABLE, WORKER_API, Farewell, JobConfig, token_key
+from dropworks.resources import Status
+from dropworks.storage import Storage
+
+PATIENCE_SECONDS = 24 * 3600.0
+"""How long an outage of the server a Job sits out."""
+
+
+def job_config() -> JobConfig:
+    return JobConfig.model_validate_json(os.environ[JOB_VARIABLE])
+
+
+def connect(config: JobConfig) -> Transport:
+    token = Storage(config.storage).read(token_key(config.id)).decode()
+    return Transport(config.url + WORKER_API, token, PATIENCE_SECONDS)
+
+
+def say_farewell(server: Transport, fault: str | None = None) -> None:
+    server.request("POST", "/farewell", json=Farewell(fault=fault).model_dump())
+
+
+def end_as(server: Transport, status: Status) -> NoReturn:
+    """End this Job so that the dashboard shows it as succeeded, failed or stopped."""
+    if status not in (Status.SUCCEEDED, Status.FAILED):
+        say_farewell(server)
+        time.sleep(600)  # only Ray can mark a Job as stopped, and the dispatcher will ask it to
+    sys.exit(status != Status.SUCCEEDED)

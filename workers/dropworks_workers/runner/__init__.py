@@ -1,0 +1,1 @@
+"""The resident runner: one Ray Train job that trains experiment after experiment."""

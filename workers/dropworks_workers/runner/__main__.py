@@ -1,0 +1,53 @@
+"""The runner's Job. It starts Ray Train's workers, and waits for them."""
+
+import sys
+import tempfile
+
+import ray
+from ray.train import RunConfig, ScalingConfig
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+from ray.train.v2.api.exceptions import TrainingFailedError
+
+from dropworks_workers.job import connect, job_config, say_farewell
+from dropworks_workers.runner.group import GroupConfig, enter
+
+_FAULT_LENGTH = 300
+
+
+def main() -> None:
+    config = job_config()
+    assert config.shape
+    ray.init(log_to_driver=False)
+    # TorchTrainer is this class with a backend that makes the driver and the controller import
+    # torch, and that listens on every interface. `group` sets torch up in the workers alone.
+    with tempfile.TemporaryDirectory(prefix="dropworks-") as scratch:
+        trainer = DataParallelTrainer(
+            enter,
+            train_loop_config={"job": config, "scratch": scratch},
+            backend_config=GroupConfig(),
+            scaling_config=ScalingConfig(
+                num_workers=config.shape.workers,
+                use_gpu=config.shape.gpus > 0,
+                resources_per_worker={"CPU": config.shape.cpus}
+                | ({"GPU": config.shape.gpus} if config.shape.gpus else {}),
+            ),
+            run_config=RunConfig(name=config.id, storage_path=scratch),
+        )
+        try:
+            trainer.fit()
+        except TrainingFailedError as error:
+            print(error, file=sys.stderr)
+            say_farewell(connect(config), _fault(str(error)))
+            sys.exit(1)
+
+
+def _fault(message: str) -> str:
+    if "low on memory" in message or "OutOfMemory" in message:
+        return "its node ran out of memory: lower training.batch_size or dropout.samples"
+    if "ActorDiedError" in message or "died unexpectedly" in message or "health check" in message:
+        return "a worker or its node died"
+    return message.strip().rpartition("\n")[2][:_FAULT_LENGTH]
+
+
+if __name__ == "__main__":
+    main()
