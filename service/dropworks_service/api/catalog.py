@@ -1,0 +1,74 @@
+"""Routes that say what can be trained, and that take uploads."""
+
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+from fastapi.concurrency import run_in_threadpool
+
+from dropworks.data import listing, uploads
+from dropworks.models.catalog import models
+from dropworks.resources import DatasetEntry, Items, ModelEntry
+from dropworks.spec.experiment import DatasetName
+from dropworks_service.api.dependencies import TheService, chunks
+from dropworks_service.errors import Conflict, NotFound
+from dropworks_service.store import experiments
+
+router = APIRouter(tags=["models and data"])
+
+_FILE = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+
+
+@router.get("/models")
+def list_models() -> Items[ModelEntry]:
+    """The built-in models, and those that installed packages add."""
+    described = [{"name": name, **asdict(info)} for name, info in models().items()]
+    return Items(items=[ModelEntry.model_validate(entry) for entry in described])
+
+
+@router.get("/datasets")
+def list_datasets(service: TheService) -> Items[DatasetEntry]:
+    """The built-in data sets, those in the data directory, and the uploads."""
+    return Items(items=listing.datasets(service.settings.data_dir, service.storage))
+
+
+@router.post(
+    "/datasets",
+    status_code=201,
+    openapi_extra={"requestBody": {"required": True, "content": _FILE}},
+)
+async def upload_dataset(
+    service: TheService,
+    request: Request,
+    name: Annotated[DatasetName, Query(description="What specs will call it.")],
+) -> DatasetEntry:
+    """Keep the body as a data set: a zip or tar of class folders, an .npz, or a Parquet file."""
+    storage, data_dir = service.storage, service.settings.data_dir
+    try:
+        await run_in_threadpool(uploads.check_name, storage, name, data_dir)
+        with tempfile.NamedTemporaryFile(dir=service.settings.home, prefix="upload-") as file:
+            advice = "put data of this size in the data directory"
+            async for chunk in chunks(request, int(uploads.LIMITS.file_bytes), advice):
+                await run_in_threadpool(file.write, chunk)
+            file.flush()
+            await run_in_threadpool(
+                uploads.store, storage, name, Path(file.name), data_dir=data_dir
+            )
+    except FileExistsError as error:
+        raise Conflict(f"{error}: choose another name") from None
+    found = await run_in_threadpool(listing.datasets, data_dir, storage)
+    return next(entry for entry in found if entry.name == name)
+
+
+@router.delete("/datasets/{name}", status_code=204)
+def delete_dataset(service: TheService, name: DatasetName) -> None:
+    """Remove an upload. Finished experiments and their models stay."""
+    with service.database.read() as connection:
+        if user := experiments.unfinished_on(connection, name):
+            raise Conflict(f"{user} still needs {name!r}: let it finish, or cancel it.")
+    try:
+        uploads.remove(service.storage, name)
+    except FileNotFoundError as error:
+        raise NotFound(str(error)) from None

@@ -1,0 +1,143 @@
+"""Routes for experiments."""
+
+from collections.abc import Iterator
+from typing import Annotated, BinaryIO
+
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import StreamingResponse
+from sqlalchemy import Connection
+
+from dropworks.records import EpochMetrics
+from dropworks.resources import Experiment, HistoryQuery, Items, Page, Status
+from dropworks.spec import ExperimentSpec
+from dropworks_service import forks
+from dropworks_service.api.dependencies import (
+    Id,
+    Owner,
+    TheService,
+    TheSubmission,
+    schema_of,
+    takes,
+)
+from dropworks_service.errors import Conflict
+from dropworks_service.service import Service
+from dropworks_service.store import experiments, files, history, states, tables
+from dropworks_service.store.states import AnyRow
+
+router = APIRouter(prefix="/experiments", tags=["experiments"])
+
+
+def _shown(service: Service, connection: Connection, row: AnyRow) -> Experiment:
+    return experiments.present(connection, [row], service.url)[0]
+
+
+@router.post("", status_code=201, openapi_extra=takes(schema_of(ExperimentSpec)))
+def submit_experiment(service: TheService, submission: TheSubmission) -> Experiment:
+    """Queue a spec, sent as JSON or YAML."""
+    spec, can_grow = ExperimentSpec.parse(submission.document), service.settings.cluster_can_grow
+    with service.database.write() as connection:
+        row = submission.once(
+            connection,
+            lambda: experiments.submit(connection, spec, submission.owner, can_grow=can_grow),
+        )
+        return _shown(service, connection, row)
+
+
+@router.get("")
+def list_experiments(
+    service: TheService, query: Annotated[HistoryQuery, Query()]
+) -> Page[Experiment]:
+    """The history, a page at a time."""
+    with service.database.read() as connection:
+        rows, token = history.page(connection, tables.experiments, query)
+        return Page(items=experiments.present(connection, rows, service.url), next_page_token=token)
+
+
+@router.get("/{id}")
+def get_experiment(service: TheService, id: Id) -> Experiment:
+    with service.database.read() as connection:
+        return _shown(service, connection, experiments.get(connection, id))
+
+
+@router.get("/{id}/metrics")
+def get_metrics(service: TheService, id: Id) -> Items[EpochMetrics]:
+    """One item for each epoch."""
+    with service.database.read() as connection:
+        return Items(items=experiments.curve(connection, experiments.get(connection, id).id))
+
+
+@router.get(
+    "/{id}/model",
+    response_class=StreamingResponse,
+    responses={200: {"content": {"application/octet-stream": {}}}},
+)
+def get_model(service: TheService, id: Id) -> Response:
+    """The kept model as safetensors, with its spec, class names and preprocessing."""
+    with service.database.read() as connection:
+        row = experiments.get(connection, id)
+    if row.model_key is None:
+        raise Conflict(f"{row.id} has no model: it is {row.status}, and not succeeded.")
+    try:
+        file = service.storage.open(row.model_key)
+    except FileNotFoundError:
+        raise Conflict(f"The storage no longer holds {row.model_key}.") from None
+    headers = {
+        "Content-Disposition": f'attachment; filename="{row.id}.safetensors"',
+        "Content-Length": str(file.seek(0, 2)),
+    }
+    return StreamingResponse(_blocks(file), 200, headers, "application/octet-stream")
+
+
+def _blocks(file: BinaryIO) -> Iterator[bytes]:
+    with file:
+        file.seek(0)
+        yield from iter(lambda: file.read(2**22), b"")
+
+
+def _stop(service: Service, id: str, status: Status, owner: str) -> Experiment:
+    with service.database.write() as connection:
+        row = experiments.get(connection, id)
+        row = experiments.stop(connection, row, status, f"{status} by {owner}")
+        return _shown(service, connection, row)
+
+
+@router.post("/{id}/cancel")
+def cancel_experiment(service: TheService, id: Id, owner: Owner) -> Experiment:
+    """End it for good. A running experiment stops within seconds."""
+    return _stop(service, id, Status.CANCELLED, owner)
+
+
+@router.post("/{id}/pause")
+def pause_experiment(service: TheService, id: Id, owner: Owner) -> Experiment:
+    """Stop it at a checkpoint, in the middle of an epoch too, and free its resources."""
+    return _stop(service, id, Status.PAUSED, owner)
+
+
+@router.post("/{id}/resume")
+def resume_experiment(service: TheService, id: Id) -> Experiment:
+    """Queue a paused experiment again. It goes on from its checkpoint."""
+    with service.database.write() as connection:
+        row = experiments.resume(connection, experiments.get(connection, id))
+        return _shown(service, connection, row)
+
+
+_CHANGES = {"type": "object", "examples": [{"training": {"epochs": 20}}]}
+
+
+@router.post("/{id}/fork", status_code=201, openapi_extra=takes(_CHANGES, required=False))
+def fork_experiment(service: TheService, id: Id, submission: TheSubmission) -> Experiment:
+    """Start a new experiment from this one's checkpoint. The body holds changes to its spec."""
+    row = forks.fork(service, id, submission)
+    with service.database.read() as connection:
+        return _shown(service, connection, row)
+
+
+@router.delete("/{id}", status_code=204)
+def delete_experiment(service: TheService, id: Id) -> None:
+    """Remove it from the history, and free its files."""
+    with service.database.write() as connection:
+        row = experiments.get(connection, id)
+        if row.sweep_id:
+            raise Conflict(f"{row.id} is part of the sweep {row.sweep_id}: delete that instead.")
+        states.remove(connection, row)
+    files.prune(service.database, service.storage, row.id)

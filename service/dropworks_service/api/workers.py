@@ -1,0 +1,103 @@
+"""The routes of the server's own Ray Jobs, which their tokens open and no others do."""
+
+import time
+from typing import Annotated
+
+from fastapi import APIRouter, BackgroundTasks, Depends
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
+from sqlalchemy import Connection
+
+from dropworks.protocol import WORKER_API, Claim, Farewell, Reply, Report
+from dropworks.resources import Status
+from dropworks_service.api import events
+from dropworks_service.api.dependencies import TheJob, TheService
+from dropworks_service.errors import Forbidden
+from dropworks_service.service import Service
+from dropworks_service.store import files, jobs, leases, states, tables
+from dropworks_service.store.database import now
+from dropworks_service.store.states import AnyRow
+
+router = APIRouter(prefix=WORKER_API, include_in_schema=False)
+
+_LONG_POLL_SECONDS = 2.0
+
+
+async def _runner(job: TheJob) -> AnyRow:
+    if job.kind != "runner":
+        raise Forbidden("This route is for runners.")
+    return job
+
+
+TheRunner = Annotated[AnyRow, Depends(_runner)]
+
+
+@router.post("/claim")
+async def claim(service: TheService, runner: TheRunner) -> Claim:
+    """Answer as soon as there is work for this runner, or after a short while with none."""
+    deadline = time.monotonic() + _LONG_POLL_SECONDS
+    with service.database.changes.watch() as changes:
+        while True:
+            answer = await run_in_threadpool(_try_claim, service, runner.id)
+            if answer.assignment or answer.retire:
+                return answer
+            await changes.next()
+            while not await service.database.fetch(_has_news, runner.id):
+                if time.monotonic() > deadline:
+                    return answer
+                await changes.next()
+
+
+def _has_news(connection: Connection, runner_id: str) -> bool:
+    runner = jobs.find(connection, runner_id)
+    return runner is None or bool(runner.retired_at or leases.claimable(connection, runner))
+
+
+def _try_claim(service: Service, runner_id: str) -> Claim:
+    with service.database.write(announce=False) as connection:
+        if (runner := jobs.find(connection, runner_id)) is None:
+            return Claim(retire=True)
+        jobs.change(connection, runner.id, seen_at=now())
+        if service.closing.is_set():
+            return Claim(retire=not service.settings.ray_address)
+        assignment = leases.claim(connection, runner, service.settings)
+    if assignment:
+        service.database.changes.announce()
+    return Claim(assignment=assignment, retire=not assignment and runner.retired_at is not None)
+
+
+@router.post("/experiments/{id}/report")
+def report(
+    service: TheService, _: TheRunner, id: str, report: Report, afterwards: BackgroundTasks
+) -> Reply:
+    with service.database.write() as connection:
+        before = states.find(connection, tables.experiments, id)
+        after = before and leases.record(connection, before, report, service.settings)
+    if not before or not after or after.status != Status.RUNNING:
+        afterwards.add_task(files.prune, service.database, service.storage, id)
+        return Reply(stop=True)
+    if report.checkpoints:
+        replaced = {checkpoint.key for checkpoint in report.checkpoints}
+        replaced.add((before.checkpoint or after.checkpoint)["key"])
+        for key in replaced - {after.checkpoint["key"]}:
+            afterwards.add_task(service.storage.delete, key)
+    return Reply(stop=after.stop_as is not None)
+
+
+@router.get("/events")
+def follow(
+    service: TheService, job: TheJob, last_event_id: events.LastEventId = None
+) -> StreamingResponse:
+    """The events of the experiment or sweep that this Job stands for."""
+    if job.work_id is None:
+        raise Forbidden("This Job follows nothing.")
+    with service.database.write(announce=False) as connection:
+        jobs.change(connection, job.id, seen_at=now())
+        states.get(connection, states.table_of(job.work_id), job.work_id)
+    return events.stream(service, job.work_id, last_event_id)
+
+
+@router.post("/farewell", status_code=204)
+def farewell(service: TheService, job: TheJob, farewell: Farewell) -> None:
+    with service.database.write() as connection:
+        jobs.retire(connection, job.id, farewell.fault)

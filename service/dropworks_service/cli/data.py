@@ -1,0 +1,99 @@
+"""Commands for data sets, models and predictions."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dropworks.spec import ExperimentSpec
+from dropworks.spec.sweep import SweepSpec
+from dropworks_service.cli.connection import WorkId, connect
+from dropworks_service.cli.terminal import AsJson, err, percent, print_json, print_table, say
+
+commands = typer.Typer()
+datasets = typer.Typer(invoke_without_command=True)
+commands.add_typer(datasets, name="datasets")
+
+
+@datasets.callback()
+def list_datasets(context: typer.Context, as_json: AsJson = False) -> None:
+    """List the data sets, or add or remove an upload."""
+    if context.invoked_subcommand is None:
+        with connect() as client:
+            found = client.datasets()
+        rows = ([entry.name, entry.source, entry.description] for entry in found)
+        print_json(found) if as_json else print_table(["name", "source", "description"], rows)
+
+
+@datasets.command()
+def add(name: str, path: Annotated[Path, typer.Argument(exists=True)]) -> None:
+    """Upload class folders, an archive of them, an .npz or a Parquet file."""
+    with connect() as client, err.status("Uploading"):
+        entry = client.add_dataset(name, path)
+    say(f"{entry.name} added")
+
+
+@datasets.command()
+def remove(name: str) -> None:
+    """Delete an upload."""
+    with connect() as client:
+        client.remove_dataset(name)
+    say(f"{name} removed")
+
+
+@commands.command()
+def models(as_json: AsJson = False) -> None:
+    """List the models."""
+    with connect() as client:
+        found = client.models()
+    rows = ([entry.name, entry.ratios, entry.description] for entry in found)
+    print_json(found) if as_json else print_table(["name", "ratios", "description"], rows)
+
+
+@commands.command()
+def export(
+    id: WorkId,
+    path: Annotated[
+        Path | None, typer.Argument(dir_okay=False, help="By default ID.safetensors.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+) -> None:
+    """Save an experiment's trained model as safetensors, and print the file's path."""
+    with connect() as client:
+        handle = client.experiment(id)
+        target = path or Path(f"{handle.id}.safetensors")
+        if target.exists() and not force:
+            raise FileExistsError(f"{target} exists: give another path, or --force.")
+        say(handle.export(target))
+
+
+@commands.command()
+def predict(
+    model: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="An exported model.")],
+    images: Annotated[list[Path], typer.Argument(exists=True, dir_okay=False)],
+    views: Annotated[bool, typer.Option(help="Average over the model's mirrored views.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Label image files with an exported model. Needs no server."""
+    from dropworks.export import load_model
+
+    labelled = list(zip(images, load_model(model).predict(images, views=views), strict=True))
+    if as_json:
+        print_json(
+            [{"path": path, "class": name, "probability": p} for path, (name, p) in labelled]
+        )
+    else:
+        rows = ([path, name, percent(p)] for path, (name, p) in labelled)
+        print_table(["file", "class", "probability>"], rows)
+
+
+class _Kind(StrEnum):
+    EXPERIMENT = "experiment"
+    SWEEP = "sweep"
+
+
+@commands.command()
+def schema(kind: Annotated[_Kind, typer.Argument()] = _Kind.EXPERIMENT) -> None:
+    """Print the JSON Schema of a spec, for editors."""
+    print_json((SweepSpec if kind == _Kind.SWEEP else ExperimentSpec).model_json_schema())

@@ -1,0 +1,106 @@
+"""Commands that read the history, and delete from it."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Annotated, Any
+
+import typer
+
+from dropworks.resources import Experiment
+from dropworks_service.cli.connection import WorkId, connect, find
+from dropworks_service.cli.terminal import AsJson, percent, print_json, print_table, say
+
+commands = typer.Typer()
+
+Filter = Annotated[
+    str | None,
+    typer.Option("--filter", "-f", help="As in \"spec.dropout.samples >= 8 and owner = 'admin'\"."),
+]
+OrderBy = Annotated[str | None, typer.Option(help='As in "summary.val_error asc".')]
+
+
+def _local(time: datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M}"
+
+
+def _row(run: Experiment) -> list[object]:
+    dropout, summary = run.spec["dropout"], run.summary
+    method = dropout["method"] + (f" ×{dropout['samples']}" if dropout["samples"] > 1 else "")
+    errors = (summary.val_error, summary.test_error) if summary else (None, None)
+    return [run.id, run.name, run.status, method, *map(percent, errors), _local(run.created_at)]
+
+
+@commands.command("list")
+def list_(
+    filter: Filter = None,
+    order_by: OrderBy = None,
+    limit: Annotated[int, typer.Option(min=1, help="The most rows to show.")] = 20,
+    as_json: AsJson = False,
+) -> None:
+    """List experiments, the newest first."""
+    with connect() as client:
+        found = list(client.experiments(filter, order_by=order_by, limit=limit))
+    if as_json:
+        print_json(found)
+    elif found:
+        headers = ["id", "name", "status", "method", "val error>", "test error>", "submitted"]
+        print_table(headers, map(_row, found))
+    else:
+        say("Nothing matches." if filter else "Nothing yet. Start with `dropworks run SPEC`.")
+
+
+def _flat(value: Any, path: str = "") -> Iterator[tuple[str, object]]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _flat(item, f"{path}.{key}".lstrip("."))
+    elif value not in (None, []):
+        yield path, f"{value:.5g}" if isinstance(value, float) else value
+
+
+@commands.command()
+def show(id: WorkId, as_json: AsJson = False) -> None:
+    """Show an experiment or a sweep, with the paths that filters use."""
+    with connect() as client:
+        work = find(client, id).get()
+    print_json(work) if as_json else print_table(["", ""], _flat(work.model_dump(mode="json")))
+
+
+@commands.command()
+def logs(id: WorkId, as_json: AsJson = False) -> None:
+    """Print the log so far."""
+    with connect() as client:
+        lines = find(client, id).logs()
+    print_json(lines) if as_json else say("\n".join(line.text for line in lines))
+
+
+@commands.command()
+def queue(as_json: AsJson = False) -> None:
+    """Show what runs, who waits, and for what."""
+    with connect() as client:
+        found = client.queue()
+    if as_json:
+        print_json(found)
+        return
+    say(f"The cluster has {found.cluster}. {found.waiting} waiting.")
+    if found.items:
+        print_table(
+            ["place>", "id", "name", "status", "priority>", "resources", "reason"],
+            (
+                [e.position, e.id, e.name, e.status, e.priority, e.resources, e.status_reason]
+                for e in found.items
+            ),
+        )
+
+
+@commands.command()
+def delete(
+    id: WorkId,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Don't ask first.")] = False,
+) -> None:
+    """Remove an experiment or a sweep, with its checkpoints and models."""
+    with connect() as client:
+        handle = find(client, id)
+        if not yes:
+            typer.confirm(f"Delete {handle.id} ({handle.get().name}) for good?", abort=True)
+        handle.delete()
+    say(f"{handle.id} deleted")

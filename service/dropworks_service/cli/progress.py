@@ -1,0 +1,51 @@
+"""Live progress in the terminal."""
+
+from typing import Any
+
+from rich.progress import (
+    BarColumn,
+    Progress,
+    SpinnerColumn,
+    TaskProgressColumn,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
+
+from dropworks.client import Handle
+from dropworks.resources import Experiment, LogLine, Work
+from dropworks_service.cli.terminal import err, out, say
+
+
+def watch(handle: Handle[Any], *, quiet: bool = False) -> Work:
+    """Print the log as it grows, above a progress bar. With `quiet` both go to stderr."""
+    console = err if quiet else out
+    bar = Progress(
+        SpinnerColumn(),
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+        TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        refresh_per_second=4,
+        disable=not console.is_terminal,
+    )
+    with bar:
+        task, said = bar.add_task("", total=None), None
+        for event in handle.events():
+            if isinstance(event, LogLine):
+                say(event.text, console)
+            elif isinstance(event, Work):
+                state = event
+                done, total = _progress(state)
+                doing = state.status_reason or state.status
+                bar.update(task, description=doing, completed=done, total=total)
+                if bar.disable and state.status == "queued" and doing != said:
+                    say(said := doing, err)
+    return state
+
+
+def _progress(work: Work) -> tuple[int, int | None]:
+    return (work.step, work.total_steps) if isinstance(work, Experiment) else (0, None)

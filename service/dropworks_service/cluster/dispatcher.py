@@ -1,0 +1,211 @@
+"""Keeps Ray's Jobs in line with the queue. Of all servers on a database, one does this."""
+
+import logging
+import secrets
+import threading
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+import httpx
+from sqlalchemy import Connection, select
+from sqlalchemy.exc import DBAPIError
+
+from dropworks.protocol import JobKind, Shape, token_key
+from dropworks.resources import ACTIVE
+from dropworks_service.cluster.launch import launch
+from dropworks_service.cluster.plan import plan
+from dropworks_service.cluster.ray_api import JobState, RayApi
+from dropworks_service.service import Service
+from dropworks_service.store import cluster, files, followers, jobs, leases, queue
+from dropworks_service.store.database import now
+from dropworks_service.store.states import AnyRow
+from dropworks_service.store.tables import sweeps
+
+logger = logging.getLogger(__name__)
+
+_TICK_SECONDS = 1.0
+_MIN_TICK_SECONDS = 0.25
+_RAY_POLL_SECONDS = 2.0
+_LEAVE_SECONDS = 15.0
+_SUBMIT_SECONDS = 15.0
+_MAX_DRIVERS = 8
+_BUSY_REPLAY_SECONDS = 30.0
+
+
+class _Start(NamedTuple):
+    job: AnyRow
+    token: str
+    name: str
+
+
+class Dispatcher:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._settings = service.settings
+        self._database = service.database
+        self._id = secrets.token_hex(8)
+        self._had_outage = True
+        self._ray_fault: str | None = None
+        self._polled_at = self._followed_at = float("-inf")
+        self._wake = threading.Event()
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="dispatcher", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._wake.set()
+        self._thread.join()
+        with suppress(DBAPIError), self._database.write() as connection:
+            if cluster.read(connection).dispatcher == self._id:
+                cluster.change(connection, dispatcher=None, ray_seen_at=None)
+
+    def _run(self) -> None:
+        with self._database.changes.calling(self._wake.set):
+            while not self._stopped.is_set():
+                self._wake.clear()
+                try:
+                    self.tick()
+                except DBAPIError as error:
+                    if not self._had_outage:
+                        logger.warning("The database does not answer: %s", error.orig)
+                    self._had_outage = True
+                except Exception:
+                    logger.exception("Dispatching failed, and will be tried again")
+                self._stopped.wait(_MIN_TICK_SECONDS)
+                self._wake.wait(_TICK_SECONDS - _MIN_TICK_SECONDS)
+
+    def tick(self) -> None:
+        with self._database.write(announce=False) as connection:
+            if not self._lead(connection):
+                return
+            leases.expire(connection, self._settings)
+        if (ray := self._service.ray) is None:
+            return
+        try:
+            if self._ray_fault or time.monotonic() - self._polled_at >= _RAY_POLL_SECONDS:
+                self._look_at(ray)
+            with self._database.write(announce=False) as connection:
+                starts = self._decide(connection)
+            for start in starts:
+                self._start(ray, start)
+        except httpx.HTTPError as error:
+            if self._ray_fault is None:
+                logger.warning("Ray does not answer at %s: %s", ray.url, error)
+            self._ray_fault = str(error) or "no answer"
+
+    def _lead(self, connection: Connection) -> bool:
+        seen = cluster.read(connection)
+        if seen.dispatcher not in (self._id, None) and seen.silence < cluster.TERM_SECONDS:
+            return False
+        if self._had_outage or seen.silence > 2 * cluster.TERM_SECONDS:
+            leases.extend(connection, self._settings)
+            jobs.excuse_silence(connection)
+        self._had_outage = False
+        cluster.change(connection, dispatcher=self._id, dispatched_at=now())
+        return True
+
+    def _look_at(self, ray: RayApi) -> None:
+        """Record the nodes, stop the Jobs that are due to end, and bury those that have."""
+        capacity, head_id = ray.nodes(timeout=4)
+        self._polled_at, self._ray_fault = time.monotonic(), None
+        with self._database.write(announce=False) as connection:
+            seen = cluster.read(connection)
+            dashboard_url = (self._settings.ray_dashboard_url or ray.url).rstrip("/")
+            cluster.saw_ray(connection, capacity, head_id, dashboard_url)
+            if restarted := head_id != seen.head_id:
+                followers.show_latest_again(connection)
+            alive = jobs.alive(connection)
+        for job in alive:
+            if (state := ray.state(job.id)) is None:
+                if restarted or job.seen_at or seen.now - job.created_at > _SUBMIT_SECONDS:
+                    self._bury(job.id, None)
+            elif state.ended:
+                self._bury(job.id, state)
+            elif job.retired_at is not None:
+                may_leave = job.kind == "runner" and job.seen_at and not job.fault
+                if not may_leave or seen.now - job.retired_at > _LEAVE_SECONDS:
+                    ray.stop(job.id)
+
+    def _bury(self, job_id: str, state: JobState | None) -> None:
+        with self._database.write() as connection:
+            if (job := jobs.find(connection, job_id)) is None:
+                return
+            jobs.remove(connection, job.id)
+            cause = job.fault or (state.last_words if state else "Ray was restarted")
+            failed = bool(job.fault) or (state is not None and state.status == "FAILED")
+            if held := leases.held_by(connection, job.id):
+                leases.release(connection, held, cause, self._settings)
+            elif job.kind == "runner" and failed and job.seen_at is None:
+                leases.blame_start(connection, Shape.model_validate(job), cause, self._settings)
+        if held or (failed and job.kind != "follower"):
+            logger.warning("The Job %s was lost: %s", job.id, cause)
+        self._service.storage.delete(token_key(job.id))
+        if held:
+            files.prune(self._database, self._service.storage, held.id)
+
+    def _decide(self, connection: Connection) -> list[_Start]:
+        if self._service.closing.is_set():
+            return []
+        seen, alive = cluster.read(connection), jobs.alive(connection)
+        for job in alive:
+            silence = seen.now - (job.seen_at or seen.now)
+            if job.kind == "runner" and silence > 2 * self._settings.lease_seconds:
+                jobs.retire(connection, job.id, fault="its runner stopped answering")
+        starts = [
+            self._add(connection, "runner", shape=shape)
+            for shape in self._plan_runners(connection, seen)
+        ]
+        starts += [self._add(connection, "sweep", row) for row in _undriven(connection, alive)]
+
+        # Showing what has ended can wait for a quiet moment, though not for ever.
+        quiet = not queue.head(connection) and not any(r.busy for r in jobs.runners(connection))
+        ended_too = quiet or time.monotonic() - self._followed_at > _BUSY_REPLAY_SECONDS
+        following = [job for job in alive if job.kind == "follower"]
+        if row := followers.next_unshown(connection, following, seen.now, ended_too=ended_too):
+            self._followed_at = time.monotonic()
+            starts.append(self._add(connection, "follower", row))
+        return starts
+
+    def _plan_runners(self, connection: Connection, seen: cluster.Seen) -> list[Shape]:
+        """Retire the runners that are in the way or long idle. Returns those to start."""
+        too_large = set(queue.refit(connection, seen.capacity))
+        wanted = too_large if self._settings.cluster_can_grow else set()
+        decided = plan(seen.capacity, jobs.runners(connection), [*queue.front(connection).values()])
+        for runner in decided.retire:
+            jobs.retire(connection, runner.id)
+        for runner in decided.spare:
+            if runner.shape in wanted:
+                wanted.remove(runner.shape)  # its pending request is what makes the cluster grow
+            elif runner.idle_for > self._settings.idle_seconds or not seen.capacity.holds(
+                [runner.shape]
+            ):
+                jobs.retire(connection, runner.id)
+        return [*decided.start, *wanted]
+
+    @staticmethod
+    def _add(
+        connection: Connection,
+        kind: JobKind,
+        work: AnyRow | None = None,
+        shape: Shape | None = None,
+    ) -> _Start:
+        job, token = jobs.add(connection, kind, work=work, shape=shape)
+        return _Start(job, token, work.name if work else f"runner: {shape}")
+
+    def _start(self, ray: RayApi, start: _Start) -> None:
+        # After an error the Job may exist all the same. The next look at Ray settles that.
+        launch(self._service, ray, *start)
+        if start.job.kind != "follower":
+            logger.info("Started the Job %s (%s)", start.job.id, start.name)
+
+
+def _undriven(connection: Connection, alive: list[AnyRow]) -> list[AnyRow]:
+    """The sweeps that need a driver. Past the limit on drivers, sweeps wait as rows."""
+    driven = [job.work_id for job in alive if job.kind == "sweep"]
+    query = select(sweeps).where(sweeps.c.status.in_(ACTIVE), sweeps.c.id.not_in(driven))
+    ordered = query.order_by(sweeps.c.priority.desc(), sweeps.c.number)
+    return list(connection.execute(ordered.limit(max(_MAX_DRIVERS - len(driven), 0))))

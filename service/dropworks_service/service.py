@@ -1,0 +1,22 @@
+"""What the routes and the dispatcher of one server share."""
+
+import threading
+from dataclasses import dataclass, field
+
+from dropworks.storage import Storage
+from dropworks_service.cluster.ray_api import RayApi
+from dropworks_service.settings import ServerSettings
+from dropworks_service.store.database import Database
+
+
+@dataclass
+class Service:
+    settings: ServerSettings
+    database: Database
+    storage: Storage
+    url: str
+    """Where users reach this server."""
+    ray: RayApi | None = None
+    """None where the server only opens the history, and while the embedded Ray restarts."""
+    closing: threading.Event = field(default_factory=threading.Event)
+    """Set at shutdown, to end streams and long polls."""
