@@ -51,6 +51,11 @@ class ScheduleSpec(Section):
     def anneals(self) -> bool:
         return self.kind in ("forward_annealing", "reverse_annealing")
 
+    def span(self, epochs: int) -> None:
+        """Spread the annealing over a run of this length, unless a rate is given."""
+        if self.anneals:
+            self._default(rate=_ANNEALING_SPAN / max(epochs - 1, 1))
+
     @model_validator(mode="after")
     def _suit_kind(self) -> Self:
         if self.anneals:
@@ -107,8 +112,8 @@ class DropoutSpec(Section):
             message = f"should be one number, or one for each of the model's {sites} dropout sites"
             refuse("dropout.ratios", self.ratios, message)
         self.views = self.views and model.has_views and self.samples > 1
-        if self.schedule and self.schedule.anneals:
-            self.schedule._default(rate=_ANNEALING_SPAN / max(epochs - 1, 1))
+        if self.schedule:
+            self.schedule.span(epochs)
         if self.samples > 1 and not (self.views or any(self.random_ratios)):
             message = (
                 "would all be identical, since no dropout site draws a random mask: "
