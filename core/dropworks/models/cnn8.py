@@ -1,0 +1,55 @@
+"""The 8-layer network of Inoue's Figures 8 and 9, with the defaults of Chainer."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from dropworks.models.network import Blueprint, Network
+
+_WIDTHS = (64, 96, 96, 128, 128, 192)
+_POOLED_BLOCKS = (1, 3)
+_EPS = 2e-5
+
+
+class Trunk(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.blocks = nn.Sequential()
+        for block, width in enumerate(_WIDTHS):
+            self.blocks.append(nn.BatchNorm2d(channels, _EPS))
+            self.blocks.append(nn.Conv2d(channels, width, 3, padding=1))
+            # Pooling commutes with ReLU, and leaves it a quarter of the work.
+            if block in _POOLED_BLOCKS:
+                self.blocks.append(nn.MaxPool2d(2, ceil_mode=True))
+            self.blocks.append(nn.ReLU(inplace=True))
+            channels = width
+        self.pool = nn.MaxPool2d(2, ceil_mode=True)
+        self.norm = nn.BatchNorm2d(channels, _EPS)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.flatten(self.norm(self.pool(self.blocks(images))), 1)
+
+    def views(self, images: Tensor, count: int) -> Tensor:
+        """View v is mirrored before the last pool if v & 2, and after the last norm if v & 1."""
+        maps = self.blocks(images)
+        views = []
+        for view in range(0, count, 2):
+            pooled = self.norm(self.pool(maps.flip(-1) if view else maps))
+            views += [pooled, pooled.flip(-1)]
+        return torch.stack([view.flatten(1) for view in views[:count]])
+
+
+def build(blueprint: Blueprint) -> Network:
+    features = _WIDTHS[-1] * math.ceil(blueprint.image_size / 8) ** 2
+    network = Network(
+        Trunk(blueprint.channels),
+        nn.Linear(features, 512),
+        nn.ReLU(),
+        nn.Linear(512, blueprint.classes),
+    )
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear) and layer.bias is not None:
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
+            nn.init.zeros_(layer.bias)
+    return network

@@ -1,0 +1,32 @@
+"""DropConnect (Wan et al., 2013), with one weight mask for each sample (Inoue, 2019)."""
+
+from torch import Tensor, nn
+
+from dropworks.nn.functional import dropconnect
+
+
+class DropConnect(nn.Module):
+    """Drop the share `p` of a Linear's weights in training, and scale up the rest.
+
+    Inside `MultiSampleDropout`, each sample has its own mask. A batch shares it.
+    """
+
+    def __init__(self, linear: nn.Linear, p: float = 0.5) -> None:
+        super().__init__()
+        if not isinstance(linear, nn.Linear):
+            raise TypeError(f"DropConnect takes an nn.Linear, got {type(linear).__name__}")
+        if not 0 <= p < 1:
+            raise ValueError(f"p should be from 0 to below 1, got {p}")
+        self.linear, self.p = linear, p
+        self.samples = 1
+
+    def forward(self, features: Tensor) -> Tensor:
+        linear = self.linear
+        if not self.training:
+            outputs: Tensor = linear(features)
+            return outputs
+        by_sample = features.unflatten(0, (self.samples, -1))
+        return dropconnect(by_sample, linear.weight, linear.bias, self.p).flatten(0, 1)
+
+    def extra_repr(self) -> str:
+        return f"p={self.p}"

@@ -1,0 +1,43 @@
+"""The stored form of checkpoints and models: safetensors, with a versioned JSON header."""
+
+import json
+from collections.abc import Mapping
+from typing import TypeVar
+
+import safetensors.torch
+from pydantic import BaseModel
+from torch import Tensor
+
+from dropworks.errors import ExperimentError
+
+VERSION = 1
+Header = TypeVar("Header", bound=BaseModel)
+
+
+def encode(kind: str, header: BaseModel, tensors: Mapping[str, Tensor]) -> bytes:
+    plain: dict[str, Tensor] = {}
+    seen = set()
+    for name, tensor in tensors.items():
+        tensor = tensor.detach().cpu().contiguous()
+        # safetensors refuses tied weights.
+        address = tensor.untyped_storage().data_ptr()
+        plain[name] = tensor.clone() if address in seen else tensor
+        seen.add(address)
+    metadata = {"format": "pt", "kind": kind, "version": str(VERSION)}
+    return safetensors.torch.save(plain, metadata | {"dropworks": header.model_dump_json()})
+
+
+def decode(
+    kind: str, header: type[Header], content: bytes, where: object
+) -> tuple[Header, dict[str, Tensor]]:
+    try:
+        tensors = safetensors.torch.load(content)
+        metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+        metadata = metadata.get("__metadata__", {})
+        if metadata.get("kind") != kind:
+            raise ExperimentError(f"{where} is not a Dropworks {kind}")
+        if int(metadata["version"]) > VERSION:
+            raise ExperimentError(f"{where} is from a newer release: upgrade Dropworks to open it")
+        return header.model_validate_json(metadata["dropworks"]), tensors
+    except (safetensors.SafetensorError, KeyError, ValueError) as error:
+        raise ExperimentError(f"{where} can't be read as a Dropworks {kind}: {error}") from None

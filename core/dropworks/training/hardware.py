@@ -1,0 +1,118 @@
+"""The device, the threads and the precision. They follow from the spec and the machine alone."""
+
+import ctypes
+import platform
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from dropworks import __version__
+from dropworks.models.catalog import TIMM_PREFIX
+from dropworks.records import Environment
+from dropworks.spec import ExperimentSpec
+
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -2, -3, -4
+_KEEP_FREED = {_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: -1, _M_TOP_PAD: 2**26}
+# Where glibc's own thresholds settle in a process that has used large blocks.
+_RETURN_FREED = {
+    _M_MMAP_MAX: 2**16,
+    _M_MMAP_THRESHOLD: 2**25,
+    _M_TRIM_THRESHOLD: 2**26,
+    _M_TOP_PAD: 2**17,
+}
+
+
+def choose_device(spec: ExperimentSpec) -> torch.device:
+    if spec.resources.gpus_per_worker == 0 or not torch.cuda.is_available():
+        return torch.device("cpu")
+    return torch.device("cuda", torch.cuda.current_device())
+
+
+def choose_precision(spec: ExperimentSpec, network: nn.Module, device: torch.device) -> torch.dtype:
+    """The method has no say in it, so that runs which are compared round alike."""
+    if spec.training.precision == "float32":
+        return torch.float32
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float16
+    # Without convolutions, casting the weights costs what the faster products save.
+    gains = _cpu_has_bfloat16() and any(isinstance(part, nn.Conv2d) for part in network.modules())
+    return torch.bfloat16 if gains or spec.training.precision == "mixed" else torch.float32
+
+
+@contextmanager
+def borrowed(spec: ExperimentSpec, device: torch.device) -> Iterator[None]:
+    """Set the process up for a run, and leave it as it was found."""
+    gpus = [device.index] if device.type == "cuda" else []
+    with ExitStack() as stack:
+        stack.enter_context(torch.random.fork_rng(gpus, device_type="cuda"))
+        stack.enter_context(torch.enable_grad())
+        if (threads := spec.resources.cpus_per_worker) and threads != torch.get_num_threads():
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(threads)
+        if gpus:
+            cudnn = torch.backends.cudnn
+            stack.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+            cudnn.benchmark = True
+        yield
+
+
+@contextmanager
+def reusing_memory() -> Iterator[None]:
+    """Make glibc keep freed blocks. Otherwise every step faults its activations in anew."""
+    if (libc := _glibc()) is None:
+        yield
+        return
+    for option, value in _KEEP_FREED.items():
+        libc.mallopt(option, value)
+    try:
+        yield
+    finally:
+        for option, value in _RETURN_FREED.items():
+            libc.mallopt(option, value)
+        libc.malloc_trim(2**26)
+
+
+def describe(
+    spec: ExperimentSpec, device: torch.device, precision: torch.dtype, fingerprint: str
+) -> Environment:
+    versions = {
+        "python": platform.python_version(),
+        "dropworks": __version__,
+        "torch": str(torch.__version__),
+        "numpy": np.__version__,
+    }
+    library = "timm" if spec.model.name.startswith(TIMM_PREFIX) else None
+    if library := "torchvision" if spec.model.name in ("vgg16", "squeezenet") else library:
+        versions[library] = sys.modules[library].__version__
+    return Environment(
+        versions=versions,
+        device=torch.cuda.get_device_name(device) if device.type == "cuda" else processor(),
+        threads=torch.get_num_threads(),
+        precision=str(precision).removeprefix("torch."),
+        data_fingerprint=fingerprint,
+    )
+
+
+@cache
+def processor() -> str:
+    with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        for line in lines:
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def _cpu_has_bfloat16() -> bool:
+    return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+@cache
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None

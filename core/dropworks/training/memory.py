@@ -1,0 +1,84 @@
+"""Knowing that a run can't fit before it starts, and what to lower when it doesn't."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import torch
+from torch import Tensor
+
+from dropworks.errors import ExperimentError
+from dropworks.models.network import Network
+from dropworks.spec import ExperimentSpec
+
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_PROBE_IMAGES = 2
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
+        isinstance(error, RuntimeError)
+        and any(sign in str(error) for sign in ("can't allocate memory", "std::bad_alloc"))
+    )
+
+
+def what_to_lower(spec: ExperimentSpec) -> str:
+    sizes = {
+        "training.batch_size": spec.training.batch_size,
+        "dropout.samples": spec.dropout.samples,
+        "training.batch_repeats": spec.training.batch_repeats,
+        "dataset.image_size": spec.dataset.image_size or 1,
+    }
+    fields = " or ".join(f"{field} (now {size})" for field, size in sizes.items() if size > 1)
+    return f"lower {fields}, or choose a smaller model" if fields else "choose a smaller model"
+
+
+def usable_memory() -> int:
+    """This process's own and the machine's spare memory, within its container's limit."""
+    usable: int = psutil.virtual_memory().available + psutil.Process().memory_info().rss
+    with suppress(OSError, ValueError):
+        usable = min(usable, int(_CONTAINER_LIMIT.read_text()))
+    return usable
+
+
+def trunk_activations(network: Network, shape: tuple[int, int, int], views: int) -> int:
+    """The numbers that the trunk keeps for each image until the backward pass, from a trial."""
+    state = {tensor.untyped_storage().data_ptr() for tensor in network.state_dict().values()}
+    kept: dict[int, Tensor] = {}
+
+    def keep(tensor: Tensor) -> None:
+        if (address := tensor.untyped_storage().data_ptr()) not in state:
+            kept[address] = tensor.detach()
+
+    buffers = [buffer.clone() for buffer in network.buffers()]
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda _: torch.empty(0)):
+        network.features(torch.zeros(_PROBE_IMAGES, *shape), views)
+    for buffer, before in zip(network.buffers(), buffers, strict=True):
+        buffer.copy_(before)
+    return sum(tensor.numel() for tensor in kept.values()) // _PROBE_IMAGES
+
+
+def step_bytes(
+    spec: ExperimentSpec, network: Network, *, activations: int, images: int, itemsize: int
+) -> int:
+    """A lower bound on one worker's memory during a step on so many images."""
+    trained = sum(weight.nbytes for weight in network.parameters() if weight.requires_grad)
+    moments = 2 if spec.optimizer.name != "sgd" else spec.optimizer.momentum > 0
+    weights = sum(weight.nbytes for weight in network.parameters()) + (1 + moments) * trained
+    rows, samples = images * spec.training.batch_repeats, spec.dropout.samples
+    # Each site holds a mask, the masked values and their gradient.
+    masked = sum(
+        site.weight.numel() if spec.dropout.method == "dropconnect" else rows * site.in_features
+        for site in network.sites
+    )
+    logits = 3 * rows * network.sites[-1].out_features
+    return weights + itemsize * (rows * activations + samples * (3 * masked + logits))
+
+
+def check_fits(spec: ExperimentSpec, needed: int) -> None:
+    """The kernel kills a process that outgrows the RAM, so there would be no error to catch."""
+    if needed > (usable := usable_memory()):
+        raise ExperimentError(
+            f"out of memory: a step needs at least {needed / 2**30:.1f} GiB, and this machine has "
+            f"{usable / 2**30:.1f} GiB to give: {what_to_lower(spec)}"
+        )

@@ -1,0 +1,48 @@
+"""The optimizer, and the learning rate over the run."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn, optim
+
+from dropworks.spec.optimizer import OptimizerSpec
+
+
+def build_optimizer(
+    spec: OptimizerSpec, weights: Sequence[nn.Parameter], lr: Tensor, *, capturable: bool
+) -> optim.Optimizer:
+    """A fused optimizer that reads `lr` on the device. Its state exists before the first step."""
+    optimizer: optim.Optimizer
+    if spec.name == "sgd":
+        optimizer = optim.SGD(
+            weights, lr, spec.momentum, weight_decay=spec.weight_decay, fused=True
+        )
+        moments = ["momentum_buffer"] if spec.momentum else []
+    else:
+        optimizer = (optim.AdamW if spec.name == "adamw" else optim.Adam)(
+            weights,
+            lr,
+            (spec.momentum, 0.999),
+            weight_decay=spec.weight_decay,
+            capturable=capturable,
+            fused=True,
+        )
+        moments = ["exp_avg", "exp_avg_sq"]
+    for weight in weights:
+        state = optimizer.state[weight] = {name: torch.zeros_like(weight) for name in moments}
+        if spec.name != "sgd":
+            state["step"] = weight.new_zeros(())
+    return optimizer
+
+
+def learning_rates(spec: OptimizerSpec, epochs: int, start: Tensor, end: Tensor) -> Tensor:
+    """The rate of each step, given where it starts and ends, in epochs since the run began."""
+    schedule = spec.lr_schedule
+    if schedule.kind in ("constant", "exponential"):
+        return spec.lr * torch.pow(schedule.gamma or 1.0, start.floor())
+    warmup = schedule.warmup or 0.0
+    descent = ((start / epochs - warmup) / (1 - warmup)).clamp(min=0)
+    factor = (1 + torch.cos(torch.pi * descent)) / 2
+    if warmup:
+        factor = factor * (end / epochs / warmup).clamp(max=1)
+    return spec.lr * factor

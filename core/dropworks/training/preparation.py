@@ -1,0 +1,60 @@
+"""From a spec and its data to a model that is known to train and to fit in memory."""
+
+import torch
+
+from dropworks.data.splits import Data
+from dropworks.errors import ExperimentError
+from dropworks.export import Classifier, Preprocessing
+from dropworks.models.building import build_network
+from dropworks.models.network import Blueprint
+from dropworks.spec import ExperimentSpec
+from dropworks.training import memory
+from dropworks.training.objective import view_count
+from dropworks.training.seeds import derive
+
+
+def check_data(spec: ExperimentSpec, data: Data) -> None:
+    if len(data.classes) < 2:
+        raise ExperimentError(f"dataset.name: {spec.dataset.name} needs at least 2 classes")
+    if spec.training.keep == "best" and not len(data.val):
+        raise ExperimentError(
+            "training.keep: best needs validation examples, and the split leaves none: "
+            "use last, or raise dataset.validation"
+        )
+
+
+def initial_model(spec: ExperimentSpec, data: Data, size: int, *, resumed: bool) -> Classifier:
+    """Built on the CPU, so a seed gives the same weights on every worker and device."""
+    torch.default_generator.manual_seed(derive(spec.training.seed, "weights"))
+    name, pretrained = spec.model.name, spec.model.pretrained
+    fetch = pretrained and not resumed
+    network = build_network(
+        Blueprint(name, data.channels, size, len(data.classes), pretrained, fetch)
+    )
+    if spec.model.freeze:
+        network.trunk.requires_grad_(False)
+    copies = (network.channels or data.channels) // data.channels
+    mean, std = network.normalization or (data.mean * copies, data.std * copies)
+    preprocessing = Preprocessing(
+        channels=data.channels, side=data.side, image_size=size, mean=tuple(mean), std=tuple(std)
+    )
+    return Classifier(network, spec, data.classes, preprocessing)
+
+
+def step_memory(model: Classifier, images: int, precision: torch.dtype) -> int:
+    """Try the model in training mode, and give the least memory that a step of it takes."""
+    spec, size = model.spec, model.preprocessing.image_size
+    shape = (len(model.mean), size, size)
+    try:
+        model.network.trunk.train(not spec.model.freeze)
+        activations = memory.trunk_activations(model.network, shape, view_count(spec))
+    except Exception as error:
+        if memory.is_out_of_memory(error):
+            raise
+        raise ExperimentError(
+            f"model.name: {spec.model.name} can't train on {size}x{size} images "
+            f"({type(error).__name__}: {error})"
+        ) from error
+    return memory.step_bytes(
+        spec, model.network, activations=activations, images=images, itemsize=precision.itemsize
+    )
