@@ -56,13 +56,9 @@ def nameless_file() -> Iterator[IO[bytes]]:
 
 
 class Cache:
-    """`verify` is called before anything is kept, and raises if the files changed meanwhile."""
-
-    def __init__(
-        self, storage: Storage | None, name: str, progress: Progress, verify: Callable[[], None]
-    ) -> None:
+    def __init__(self, storage: Storage | None, name: str, progress: Progress) -> None:
         self._storage, self._folder = storage, cache_folder(name)
-        self._progress, self._verify = progress, verify
+        self._progress = progress
         self._local = storage.local_path(self._folder) if storage else None
 
     def remember(self, name: str, compute: Callable[[], str]) -> str:
@@ -74,7 +70,6 @@ class Cache:
             with suppress(FileNotFoundError):
                 return self._storage.read(key).decode()
             digest = compute()
-            self._verify()
             self._storage.write(key, digest.encode())
             self._prune(self._storage, key, DIGESTS_KEPT)
             return digest
@@ -97,7 +92,6 @@ class Cache:
                 return None
             with storage.create(key) if storage and self._local else nameless_file() as file:
                 file.writelines(chunk.data for chunk in decode())
-                self._verify()
             if storage and self._local:
                 return local_copy(storage, key, self._progress)
             if storage:

@@ -4,7 +4,7 @@ from io import BytesIO
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from dropworks.data.examples import Pixels, reading
 from dropworks.errors import DataError
@@ -16,6 +16,16 @@ _UNREADABLE = "heic heif jxl svg psd dcm dng cr2 nef"
 SUFFIXES = tuple(f".{suffix}" for suffix in f"{_READABLE} {_UNREADABLE}".split())
 """Files that count as images. Those we can't decode are here to be named, not left out."""
 
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
 
 def read_image(path: str | Path, *, side: int, channels: int) -> Pixels:
     """One file as training would see it before any crop: uint8 (side, side, channels)."""
@@ -26,7 +36,7 @@ def read_image(path: str | Path, *, side: int, channels: int) -> Pixels:
 
 def to_square(saved: bytes | Pixels, side: int, channels: int, where: str) -> Pixels:
     """The largest central square, upright and resized. The result may be read-only."""
-    with reading(where, SyntaxError, Image.DecompressionBombError):
+    with reading(where, SyntaxError, RuntimeError, TypeError, Image.DecompressionBombError):
         if isinstance(saved, bytes):
             image = _open(saved, side, where)
         else:
@@ -52,9 +62,9 @@ def _open(content: bytes, side: int, where: str) -> Image.Image:
     # A large JPEG decodes at a half, a quarter or an eighth of its size for less work.
     image.draft(None, (side, side))
     image.load()
-    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-        ImageOps.exif_transpose(image, in_place=True)
-    return image
+    # ImageOps.exif_transpose rewrites the other tags too, and fails on a camera's odd ones.
+    turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return image if turn is None else image.transpose(turn)
 
 
 def _plain(image: Image.Image) -> Image.Image:

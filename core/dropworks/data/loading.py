@@ -19,7 +19,6 @@ from dropworks.data.progress import Progress, throttled
 from dropworks.data.sources import locate
 from dropworks.data.splits import Data, Split
 from dropworks.data.subsets import choose
-from dropworks.errors import DataError
 from dropworks.spec.experiment import DatasetSpec
 from dropworks.storage import Storage
 
@@ -49,12 +48,7 @@ def load(
     key = (spec.name, data_dir, spec.train_limit, spec.test_limit, spec.validation, side)
     if data := _recall(key, found.stamp):
         return data
-
-    def verify() -> None:
-        if locate(spec.name, data_dir, storage, progress).stamp != found.stamp:
-            raise DataError(f"{spec.name} changed while it was read: submit again when it is whole")
-
-    cache = Cache(storage, spec.name, progress, verify)
+    cache = Cache(storage, spec.name, progress)
     data = _prepare(found.read(), found.stamp, spec, side, cache, progress)
     _keep(key, found.stamp, data)
     return data

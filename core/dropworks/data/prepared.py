@@ -23,6 +23,8 @@ from dropworks.data.subsets import Subset
 
 Shape = tuple[int, int, int]
 
+_TINY_BYTES = 2**13
+
 
 @cache
 def memory_budget() -> int:
@@ -91,7 +93,7 @@ class Preparation:
         if len(self._rows) and not resident:
             return self._stream()
         images, done = np.empty(shape, np.uint8), 0
-        for chunk in self._decoded():
+        for chunk in self._decoded() if len(images) else ():
             images[done : done + len(chunk)] = chunk
             done += len(chunk)
         return images
@@ -113,7 +115,9 @@ class Preparation:
             for place, row in enumerate(rows[indices].tolist()):
                 out[place] = to_square(examples.image(row), side, channels, examples.where(row))
 
-        return Stream(self._shape, fill)
+        samples = [examples.image(row) for row in rows[:: len(rows) // 8 + 1].tolist()]
+        largest = max(side * side * channels, *(memoryview(each).nbytes for each in samples))
+        return Stream(self._shape, fill, parallel=largest > _TINY_BYTES)
 
     def _decoded(self) -> Iterator[Pixels]:
         total, done = len(self._rows), 0

@@ -21,10 +21,12 @@ class Stream:
     shape: tuple[int, int, int]
     fill: Callable[[Integers, Pixels], None]
     """Write the images at some indices into an array. Called from several threads."""
+    parallel: bool = True
+    """False where `fill` mostly runs Python, and so threads would only fight for its lock."""
 
     def batches(self, indices: Iterable[Integers]) -> Iterator[Pixels]:
         """All threads share each batch, so memory holds a few batches whatever their number."""
-        threads = torch.get_num_threads()
+        threads = torch.get_num_threads() if self.parallel else 1
         pool = ThreadPoolExecutor(threads, "dropworks-data")
         pending: deque[tuple[Pixels, list[Future[None]]]] = deque()
 

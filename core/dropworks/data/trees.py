@@ -7,11 +7,13 @@ import stat
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from io import FileIO
 from pathlib import Path
 from typing import IO, Self
 
 from dropworks.data.examples import reading
 from dropworks.data.progress import Progress
+from dropworks.errors import DataError
 
 
 def is_clutter(name: str) -> bool:
@@ -55,19 +57,19 @@ class Tree(ABC):
 class Folder(Tree):
     def __init__(self, root: Path, files: Iterable[tuple[str, os.stat_result]]) -> None:
         self.origin, self._root = as_text(str(root)), str(root)
-        self._paths: dict[str, str] = {}
+        self._files: dict[str, tuple[str, int]] = {}
         stamp = hashlib.sha256(os.fsencode(root.absolute()))
         with reading(self.origin):
             for path, status in files:
                 name = path if path.isascii() else as_text(path)
-                if self._paths.setdefault(name, path) != path:
+                if self._files.setdefault(name, (path, _version(status)))[0] != path:
                     raise ValueError(
                         f"two files are named {name!r}, with accents coded differently"
                     )
                 stamp.update(
                     f"{name}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}".encode()
                 )
-        self.names = sorted(self._paths)
+        self.names = sorted(self._files)
         self.stamp = stamp.hexdigest()
         """Changes whenever a file is added, removed or written."""
 
@@ -83,10 +85,20 @@ class Folder(Tree):
         return cls(path, _walk(str(path), "", [path.stat()], progress))
 
     def path(self, name: str) -> Path:
-        return Path(self._root, self._paths[name])
+        return Path(self._root, self._files[name][0])
 
     def open(self, name: str) -> IO[bytes]:
-        return open(f"{self._root}/{self._paths[name]}", "rb")  # noqa: PTH123 (Path is slower)
+        """The file as it was listed, so that no job or cache mixes two states of a data set."""
+        path, version = self._files[name]
+        file = FileIO(f"{self._root}/{path}")
+        if _version(os.fstat(file.fileno())) != version:
+            file.close()
+            raise DataError(f"{self.where(name)} changed while it was in use: submit again")
+        return file
+
+
+def _version(status: os.stat_result) -> int:
+    return hash((status.st_size, status.st_mtime_ns))
 
 
 def _walk(

@@ -1,6 +1,8 @@
+import io
+
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from dropworks.data.images import read_image
 from dropworks.errors import DataError
@@ -47,6 +49,13 @@ VARIANTS = {
 def test_how_an_image_is_saved_changes_nothing(read, variant, channels):
     clean, content = VARIANTS[variant]
     np.testing.assert_array_equal(read(content, 6, channels), read(encoded(clean), 6, channels))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_stands_as_viewers_show_it(read, orientation):
+    content = encoded(COLOUR, exif=turned(orientation))
+    shown = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
+    np.testing.assert_array_equal(read(content), read(encoded(np.array(shown))))
 
 
 def test_the_central_square_is_kept(read):

@@ -116,7 +116,7 @@ def test_a_file_that_changes_during_a_load_poisons_no_cache(load, pets, monkeypa
         if message.startswith("Preparing"):
             (pets / "test/cat/0.png").write_bytes(encoded(noise(99)))
 
-    with pytest.raises(DataError, match="changed while it was read"):
+    with pytest.raises(DataError, match=r"cat/0\.png changed while it was in use"):
         load("pets", progress=meddle)
     np.testing.assert_array_equal(pixels(load("pets").test)[0], noise(99))
 

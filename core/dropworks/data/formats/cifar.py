@@ -85,7 +85,10 @@ class _ArraysOnly(pickle.Unpickler):
 
 
 def _unpickle(content: bytes) -> dict[str, Any]:
-    loaded = _ArraysOnly(BytesIO(content), encoding="latin1").load()
+    try:
+        loaded = _ArraysOnly(BytesIO(content), encoding="latin1").load()
+    except Exception as error:  # A damaged pickle can raise anything.
+        raise ValueError(error) from error
     if not isinstance(loaded, dict):
         raise ValueError("it should hold a dictionary")
     return loaded

@@ -59,6 +59,8 @@ class Rows(Examples):
                 self._extents[row] = len(content), self._copy.tell()
                 self._copy.write(content)
         self._copy.flush()
+        if len(missing := rows[self._extents[rows, 0] < 0]):
+            raise DataError(f"{self.where(missing[0])} has a label and no image: it is damaged")
 
     def _cells(self, wanted: Any) -> Iterator[tuple[int, Any]]:
         """Runs of the image column with their first rows, from the groups that are wanted."""

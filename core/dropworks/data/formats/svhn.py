@@ -20,7 +20,7 @@ class Svhn:
 def _examples(tree: Tree, path: str) -> Arrays:
     from scipy.io import matlab
 
-    with reading(tree.where(path), matlab.MatReadError, KeyError, IndexError, TypeError):
+    with reading(tree.where(path), matlab.MatReadError, LookupError, TypeError):
         saved = matlab.loadmat(BytesIO(tree.read(path)))
         labels = saved["y"].ravel()
         labels[labels == 10] = 0
