@@ -90,6 +90,15 @@ class Server:
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)
 
+    def addresses(self):
+        """Both ends of each socket that the server and its Ray hold."""
+        found = set()
+        for process in [psutil.Process(self.process.pid), *self.descendants()]:
+            with suppress(psutil.NoSuchProcess):
+                for each in process.net_connections():
+                    found.update(end.ip for end in (each.laddr, each.raddr) if end)
+        return found
+
     def command(self, *arguments, **options):
         """Run `dropworks` on this server's home."""
         command = [DROPWORKS, *map(str, arguments)]

@@ -38,14 +38,14 @@ def plan(capacity: Capacity, runners: Sequence[Runner], queue: Sequence[Shape]) 
     result = Plan(spare=sorted(idle, key=lambda runner: (not runner.ready, runner.idle_for)))
     crowded = False
     for shape in queue:
+        if not capacity.holds([*taken, shape]):
+            break
         if match := next((runner for runner in result.spare if runner.shape == shape), None):
             result.spare.remove(match)
             # Ray may have packed the nodes otherwise than `holds` does.
             crowded |= not match.ready and match.idle_for > _SLOW_START_SECONDS
-        elif capacity.holds([*taken, shape]):
-            result.start.append(shape)
         else:
-            break
+            result.start.append(shape)
         taken.append(shape)
         result.served += 1
 
