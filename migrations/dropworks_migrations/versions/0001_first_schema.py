@@ -59,6 +59,13 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_logs_work_id_number"), "logs", ["work_id", "number"])
     op.create_table(
+        "sessions",
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("token_digest", sa.Text(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("digest", name=op.f("pk_sessions")),
+    )
+    op.create_table(
         "sweeps",
         sa.Column("number", SERIAL, nullable=False),
         sa.Column("id", sa.Text(), nullable=False),
@@ -74,6 +81,10 @@ def upgrade() -> None:
         sa.Column("fruitless_attempts", sa.Integer(), nullable=False),
         sa.Column("ray_job_id", sa.Text(), nullable=True),
         sa.Column("needs_follower", sa.Boolean(), nullable=False),
+        sa.Column("takes_trials", sa.Boolean(), nullable=False),
+        sa.Column("search_ended", sa.Boolean(), nullable=False),
+        sa.Column("paused_at", sa.Double(), nullable=True),
+        sa.Column("paused_seconds", sa.Double(), nullable=False),
         sa.CheckConstraint(
             "status IN ('queued', 'running', 'paused', 'succeeded', "
             "'failed', 'cancelled', 'pruned')",
@@ -98,7 +109,15 @@ def upgrade() -> None:
         sa.Column("id", SERIAL, nullable=False),
         sa.Column("sweep_id", sa.Text(), nullable=False),
         sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("role", sa.Text(), nullable=False),
+        sa.Column("phase", sa.Text(), nullable=False),
+        sa.Column("point", DOCUMENT, nullable=True),
         sa.Column("params", DOCUMENT, nullable=False),
+        sa.Column("spec", DOCUMENT, nullable=False),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("cleared", sa.Integer(), nullable=False),
+        sa.Column("score", sa.Double(), nullable=True),
+        sa.Column("standing", sa.Text(), nullable=True),
         sa.ForeignKeyConstraint(
             ["sweep_id"], ["sweeps.id"], name=op.f("fk_trials_sweep_id"), ondelete="CASCADE"
         ),
@@ -141,6 +160,13 @@ def upgrade() -> None:
         sa.Column("model_key", sa.Text(), nullable=True),
         sa.Column("summary", DOCUMENT, nullable=True),
         sa.Column("environment", DOCUMENT, nullable=True),
+        sa.Column("dataset", sa.Text(), nullable=True),
+        sa.Column("model", sa.Text(), nullable=True),
+        sa.Column("method", sa.Text(), nullable=True),
+        sa.Column("samples", sa.Integer(), nullable=True),
+        sa.Column("train_error", sa.Double(), nullable=True),
+        sa.Column("val_error", sa.Double(), nullable=True),
+        sa.Column("test_error", sa.Double(), nullable=True),
         sa.CheckConstraint(
             "status != 'running' OR lease IS NOT NULL", name=op.f("ck_experiments_lease")
         ),
@@ -158,6 +184,24 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("number", name=op.f("pk_experiments")),
         sa.UniqueConstraint("id", name=op.f("uq_experiments_id")),
         sqlite_autoincrement=True,
+    )
+    op.create_index(
+        "ix_experiments_history",
+        "experiments",
+        [
+            "created_at",
+            "number",
+            "status",
+            "started_at",
+            "finished_at",
+            "dataset",
+            "model",
+            "method",
+            "samples",
+            "train_error",
+            "val_error",
+            "test_error",
+        ],
     )
     op.create_index(op.f("ix_experiments_needs_follower"), "experiments", ["needs_follower"])
     op.create_index(

@@ -47,6 +47,8 @@ def get(connection: Connection, table: Table, work_id: str) -> AnyRow:
 
 def change(connection: Connection, row: AnyRow, **values: Any) -> AnyRow:
     table = table_of(row.id)
+    if table is tables.experiments:
+        values |= tables.copies(values)
     statement = update(table).where(table.c.id == row.id).values(values).returning(table)
     return connection.execute(statement).one()
 

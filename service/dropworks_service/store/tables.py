@@ -3,6 +3,8 @@
 Times are seconds since 1970, by the database's clock.
 """
 
+from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
 from sqlalchemy import (
@@ -60,7 +62,16 @@ def _work() -> list[Any]:
     ]
 
 
-sweeps = Table("sweeps", metadata, *_work(), sqlite_autoincrement=True)
+sweeps = Table(
+    "sweeps",
+    metadata,
+    *_work(),
+    Column("takes_trials", Boolean, nullable=False, default=False),  # TPE may add more
+    Column("search_ended", Boolean, nullable=False, default=False),
+    Column("paused_at", Double),
+    Column("paused_seconds", Double, nullable=False, default=0),
+    sqlite_autoincrement=True,
+)
 
 trials = Table(
     "trials",
@@ -68,9 +79,42 @@ trials = Table(
     Column("id", Serial, primary_key=True),
     Column("sweep_id", ForeignKey("sweeps.id", ondelete="CASCADE"), nullable=False),
     Column("number", Integer, nullable=False),
+    Column("role", Text, nullable=False),  # baseline, search or confirmation
+    Column("phase", Text, nullable=False),  # planned, open or ended
+    Column("point", Document),
     Column("params", Document, nullable=False),
+    Column("spec", Document, nullable=False),
+    Column("key", Text, nullable=False),
+    Column("cleared", Integer, nullable=False, default=0),  # the last rung at which it was judged
+    Column("score", Double),
+    Column("standing", Text),
     UniqueConstraint("sweep_id", "number"),
 )
+
+# The fields that the history is most often searched by are copied to columns, for its index.
+COPIES: dict[tuple[str | int, ...], str] = {
+    ("spec", "dataset", "name"): "dataset",
+    ("spec", "model", "name"): "model",
+    ("spec", "dropout", "method"): "method",
+    ("spec", "dropout", "samples"): "samples",
+    ("summary", "train_error"): "train_error",
+    ("summary", "val_error"): "val_error",
+    ("summary", "test_error"): "test_error",
+}
+
+
+def copies(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The columns that copy fields of the documents among these values."""
+    return {
+        name: reduce(lambda holder, key: holder and holder.get(key), keys, values[str(document)])
+        for (document, *keys), name in COPIES.items()
+        if document in values
+    }
+
+
+def _copy(name: str, type_: Any) -> Column[Any]:
+    return Column(name, type_, default=lambda row: copies(row.get_current_parameters()).get(name))
+
 
 experiments = Table(
     "experiments",
@@ -96,6 +140,9 @@ experiments = Table(
     Column("model_key", Text),
     Column("summary", Document),
     Column("environment", Document),
+    *(_copy(name, Text) for name in ("dataset", "model", "method")),
+    _copy("samples", Integer),
+    *(_copy(name, Double) for name in ("train_error", "val_error", "test_error")),
     CheckConstraint("status != 'running' OR lease IS NOT NULL", name="lease"),
     sqlite_autoincrement=True,
 )
@@ -104,6 +151,10 @@ Index(
     experiments.c.status,
     experiments.c.priority.desc(),
     experiments.c.number,
+)
+Index(
+    "ix_experiments_history",
+    *experiments.c["created_at", "number", "status", "started_at", "finished_at", *COPIES.values()],
 )
 
 metrics = Table(
@@ -148,6 +199,14 @@ tokens = Table(
     Column("digest", Text, nullable=False, unique=True),
     Column("created_at", Double, nullable=False),
     Column("revoked_at", Double),
+)
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("token_digest", Text, nullable=False),
+    Column("expires_at", Double, nullable=False),
 )
 
 # The Ray Jobs that should be alive. A row goes when its Job has ended.
