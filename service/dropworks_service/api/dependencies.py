@@ -11,9 +11,11 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from dropworks.spec import documents
 from dropworks_service.errors import Forbidden, TooLarge, Unauthorized
 from dropworks_service.service import Service
-from dropworks_service.store import jobs, tokens
+from dropworks_service.store import jobs, sessions, tokens
 from dropworks_service.store.idempotency import Submission
 from dropworks_service.store.states import AnyRow
+
+SESSION_COOKIE = "dropworks_session_"
 
 Id = Annotated[str, Path(description="Its id.", max_length=100)]
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
@@ -27,14 +29,28 @@ async def _service(request: Request) -> Service:
 TheService = Annotated[Service, Depends(_service)]
 
 
-async def authenticate(request: Request, service: TheService, bearer: Bearer) -> str:
-    """The name of the caller's token."""
-    if bearer is None:
-        raise Unauthorized("Send `Authorization: Bearer TOKEN`. `dropworks token` prints one.")
-    digest = tokens.digest(bearer.credentials)
+def session_secrets(request: Request) -> list[str]:
+    """Cookies ignore ports, so other servers' come along. The database knows which are ours."""
+    return [value for name, value in request.cookies.items() if name.startswith(SESSION_COOKIE)]
+
+
+async def owner_of(request: Request, service: Service, digest: str) -> str | None:
     if compare_digest(digest, request.app.state.admin_digest):
         return tokens.ADMIN
-    if (owner := await service.database.fetch(tokens.owner, digest)) is None:
+    return await service.database.fetch(tokens.owner, digest)
+
+
+async def authenticate(request: Request, service: TheService, bearer: Bearer) -> str:
+    """The name of the caller's token, or of the one that its browser logged in with."""
+    digest = tokens.digest(bearer.credentials) if bearer else None
+    if digest is None and (secrets := session_secrets(request)):
+        # The guard has refused foreign origins, which leaves requests that name none.
+        if request.method not in ("GET", "HEAD") and "origin" not in request.headers:
+            raise Forbidden("With a session cookie, a write needs this server's `Origin` header.")
+        digest = await service.database.fetch(sessions.token_of, secrets)
+    if digest is None:
+        raise Unauthorized("Send `Authorization: Bearer TOKEN`. `dropworks token` prints one.")
+    if (owner := await owner_of(request, service, digest)) is None:
         raise Unauthorized("The token is unknown or revoked. `dropworks token` prints one.")
     return owner
 
@@ -42,8 +58,8 @@ async def authenticate(request: Request, service: TheService, bearer: Bearer) ->
 Owner = Annotated[str, Depends(authenticate)]
 
 
-async def require_admin(owner: Owner) -> None:
-    if owner != tokens.ADMIN:
+async def require_admin(owner: Owner, bearer: Bearer) -> None:
+    if owner != tokens.ADMIN or bearer is None:  # a session must not be able to outlive itself
         raise Forbidden("Only the server's own token manages tokens.")
 
 

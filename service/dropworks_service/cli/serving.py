@@ -6,10 +6,12 @@ from typing import Annotated
 
 import typer
 
+from dropworks.client import Client
 from dropworks.settings import DEFAULT_PORT
 from dropworks_service import logs
 from dropworks_service.cli.connection import connect, stop_on_sigterm
 from dropworks_service.cli.terminal import AsJson, print_json, print_table, say
+from dropworks_service.pages import codes
 
 commands = typer.Typer()
 token = typer.Typer(invoke_without_command=True)
@@ -30,6 +32,8 @@ def serve(
     stop_on_sigterm()
     with running(settings, host, port) as service, suppress(KeyboardInterrupt):
         say(f"Dropworks is at {service.url}")
+        say(f"  Log in:         {codes.link(service.url, settings.admin_token())}")
+        say(f"                  for {codes.MINUTES} minutes; `dropworks token --link` renews it")
         say("  API token:      dropworks token")
         if service.ray:
             say(f"  Ray dashboard:  {settings.ray_dashboard_url or service.ray.url}")
@@ -43,6 +47,7 @@ def serve(
 def print_token(
     context: typer.Context,
     ray: Annotated[bool, typer.Option("--ray", help="The Ray dashboard's token instead.")] = False,
+    link: Annotated[bool, typer.Option("--link", help="A link that logs a browser in.")] = False,
 ) -> None:
     """Print this machine's token, or manage named ones."""
     if context.invoked_subcommand is None:
@@ -51,6 +56,12 @@ def print_token(
         settings = ServerSettings()
         if (secret := settings.dashboard_token() if ray else settings.admin_token()) is None:
             raise typer.BadParameter("DROPWORKS_RAY_TOKEN is not set", param_hint="--ray")
+        if link:
+            if ray:
+                raise typer.BadParameter("the Ray dashboard has no link", param_hint="--link")
+            with Client(patience=0) as client:
+                client.tokens()  # fails with the reason if no server would accept the link
+                secret = codes.link(client.transport.url, secret)
         print(secret)
 
 

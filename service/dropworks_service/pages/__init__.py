@@ -1,0 +1,1 @@
+"""The pages: shells that the browser fills from the REST API, and the login."""

@@ -1,0 +1,86 @@
+// A comparison on a page: the verdict, the ranking and the figures.
+
+import { byId, figures, fill, h, table } from "./dom.js";
+import { curves, intervals, palette, parameters } from "./figures.js";
+import { METRICS, NOTHING, duration, margin, plain, plural, signed } from "./format.js";
+import { show } from "./plots.js";
+
+const [metric, logarithmic] = ["metric", "logarithmic"].map(byId);
+const MAX_RUN_LINKS = 5;
+let latest;
+
+const runLink = (id, text) => h("a", { href: `/experiments/${id}`, title: id }, text);
+
+function runLinks(ids) {
+  const links = ids.map((id, index) => [runLink(id, index + 1), " "]);
+  return ids.length > MAX_RUN_LINKS ? h("details", h("summary", ids.length), links) : links;
+}
+
+function verdict({ outcome, sentence, confirmation }) {
+  const { challenger, baseline, difference, test_sampling_error } = confirmation ?? {};
+  const onFreshSeeds = difference && figures([
+    ["Challenger's test error", plain(challenger.mean), margin(challenger)],
+    ["Baseline's test error", plain(baseline.mean), margin(baseline)],
+    [`Difference on ${plural(difference.n, "fresh seed")}`, signed(difference.mean), `${margin(difference)} points`],
+    ["The test split's sampling error", `±${(100 * test_sampling_error).toFixed(2)}`, "points"],
+  ]);
+  return h(`section.notice.verdict.${outcome}`, { "aria-label": "Verdict" }, h("p", sentence), onFreshSeeds);
+}
+
+function ranking(comparison) {
+  const { items, objective, notes, target_error } = comparison;
+  const colours = palette(comparison);
+  const withMargin = (text, estimate, measure) => [text, h("span.muted", ` ${margin(estimate, measure)}`)];
+  const estimate = (found, measure) => withMargin(plain(found.mean, measure), found, measure);
+  const label = (row) => [
+    h("span.swatch", { style: { color: colours.get(row) ?? "transparent" } }),
+    row.label,
+    row.is_baseline && h("span.tag", "baseline"),
+    row.standing !== "complete" && h(`span.tag.${row.standing}`, row.standing),
+    !row.same_data && h("span.tag", "other data"),
+  ];
+  const gap = ({ difference }) =>
+    difference ? withMargin(h(`span.${difference.outcome}`, { title: difference.outcome?.replace("_", " ") }, signed(difference.mean, objective)), difference, objective) : NOTHING;
+  const p = (value) => (value == null ? NOTHING : value < 0.001 ? "<0.001" : value.toFixed(3));
+  const reached = (row) =>
+    row.epochs_to_target ? [plural(row.epochs_to_target, "epoch"), h("span.muted", `, ${duration(row.seconds_to_target)}`)] : NOTHING;
+  const numbers = [
+    ["Seeds", (row) => row.n],
+    [METRICS[objective], (row) => estimate(row, objective)],
+    ["Against baseline", gap],
+    ["p", (row) => p(row.difference?.p_adjusted)],
+    ["Test error", (row) => estimate(row.test_error)],
+    [target_error == null ? "To target" : `To ${plain(target_error)}`, reached],
+    ["Step time", (row) => (row.relative_step_time ? `${row.relative_step_time.toFixed(2)}×` : NOTHING)],
+  ];
+  const columns = [
+    { title: "Configuration", kind: "wide", cell: label },
+    ...numbers.map(([title, cell]) => ({ title, cell, kind: "number" })),
+    { title: "Runs", cell: (row) => runLinks(row.experiment_ids) },
+  ];
+  const failures = items.flatMap((row) =>
+    row.left_out.filter((run) => ["failed", "succeeded"].includes(run.status)).map((run) =>
+      h("p", runLink(run.experiment_id, `${row.label}, seed ${run.seed}`), `, ${run.status}: ${run.reason}`)));
+  const confirming = comparison.verdict.confirmation?.experiment_ids.map((id, index) => [" ", runLink(id, index + 1)]);
+  const remarks = h("p", notes.join(" "), confirming && [" The confirmation runs are not in this table:", confirming]);
+  return h("div.card", table(columns, items), h("footer", failures, remarks));
+}
+
+function showCurves() {
+  const drawn = curves(latest, metric.value, logarithmic.checked);
+  byId("curves").hidden = !latest.items.some((row) => row.curves);
+  show(byId("plots"), drawn);
+}
+
+export function showComparison(comparison) {
+  latest = comparison;
+  fill(byId("verdict"), verdict(comparison.verdict));
+  fill(byId("ranking"), ranking(comparison));
+  const measured = Object.keys(METRICS).filter((name) => comparison.items.some((row) => row.curves?.metrics[name]));
+  fill(metric, measured.map((value) => h("option", { value }, METRICS[value])));
+  show(byId("intervals"), intervals(comparison));
+  showCurves();
+  show(byId("parameters"), parameters(comparison));
+}
+
+metric.onchange = logarithmic.onchange = showCurves;

@@ -1,0 +1,85 @@
+// One experiment: its figures and its live curves.
+
+import { API, isActive, newKey, post } from "./api.js";
+import { byId, confirm, empty, figures, fill, h, pairs } from "./dom.js";
+import { count, duration, plain, plural } from "./format.js";
+import { COLOURS, axis, epochAxis, measureAxis, show } from "./plots.js";
+import { path, present } from "./work.js";
+
+function fork(work) {
+  const key = newKey();
+  const changes = h("textarea.mono", { rows: 4, "aria-label": "Changes", spellcheck: "false" }, `training: {epochs: ${2 * work.spec.training.epochs}}`);
+  const body = [h("p", "A new experiment starts from this one's checkpoint, with these changes."), changes];
+  confirm("Fork this experiment", body, "Fork it", async () => {
+    location.assign(`/experiments/${(await post(`${path}/fork`, changes.value, key)).id}`);
+  });
+}
+
+function headline(work, epochs) {
+  const { summary } = work;
+  const shown = summary ?? epochs.at(-1);
+  const total = work.spec.training.epochs;
+  const seconds = epochs.reduce((sum, each) => sum + each.seconds, 0);
+  const left = work.status === "running" && `about ${duration((seconds / epochs.length) * (total - epochs.length))} to go`;
+  return figures([
+    summary && ["Test error", plain(summary.test_error), `of ${count(summary.test_examples)}`],
+    shown.val_error != null && ["Validation error", plain(shown.val_error)],
+    ["Training error", plain(shown.train_error)],
+    ["Training loss", plain(shown.train_loss, "loss")],
+    [shown.epoch < epochs.length ? "Kept epoch" : "Epoch", count(shown.epoch), `of ${count(total)}`],
+    ["Images a second", count(shown.images_per_second)],
+    ["Training time", duration(seconds), left],
+  ]);
+}
+
+function curves(epochs) {
+  const x = epochs.map((each) => each.epoch);
+  const has = (field) => epochs.some((each) => each[field] != null);
+  const mode = x.length <= 30 ? "lines+markers" : "lines";
+  const line = ([field, name, color]) =>
+    ({ x, y: epochs.map((each) => each[field]), name, mode, line: { color, width: 2 }, marker: { size: 5 } });
+  const figure = (name, title, yaxis, lines) => ({
+    name,
+    title,
+    data: lines.filter(([field]) => has(field)).map(line),
+    layout: { xaxis: epochAxis(x.length), yaxis: { rangemode: "tozero", ...yaxis }, hovermode: "x unified", showlegend: true },
+  });
+  const splits = (measure) => [[`train_${measure}`, "training", COLOURS[0]], [`val_${measure}`, "validation", COLOURS[1]]];
+  return [
+    figure("loss", "Loss", measureAxis("Loss", "loss"), splits("loss")),
+    figure("error", "Error", measureAxis("Error", "error"), splits("error")),
+    figure("rho", "Malicious dropout", axis("Units dropped", { hoverformat: ".1f" }), [["rho", "ρ, the epoch's mean", COLOURS[2]]]),
+  ].filter(({ data }) => data.length);
+}
+
+function noCurves(work) {
+  if (work.status === "running") return empty("Training has begun", "The curves appear when the first epoch ends.");
+  if (!work.finished_at) return empty("Waiting to train", "The curves appear here as soon as it runs.");
+  return empty("No curves", "It ended before its first epoch did.");
+}
+
+function environment({ device, threads, precision, versions, data_fingerprint }) {
+  return pairs([
+    ["Device", `${device}, ${plural(threads, "thread")}, ${precision}`],
+    ["Versions", Object.entries(versions).map((pair) => pair.join(" ")).join(", ")],
+    ["Data", h("code", data_fingerprint)],
+  ]);
+}
+
+present({
+  facts: (work) => [
+    work.sweep_id && h("a", { href: `/sweeps/${work.sweep_id}` }, "part of a sweep"),
+    work.forked_from && h("a", { href: `/experiments/${work.forked_from}` }, `forked from ${work.forked_from}`),
+    work.attempt > 1 && h("span", `attempt ${work.attempt}`),
+  ],
+  actions: (work) => [
+    work.step > 0 && h("button", { onclick: () => fork(work) }, "Fork"),
+    work.summary && h("a.button", { href: `${API}${path}/model`, download: true }, "Download model"),
+  ],
+  show(work, epochs) {
+    const progress = isActive(work) && work.total_steps && h("progress", { value: work.step, max: work.total_steps, "aria-label": "Steps" });
+    fill(byId("figures"), epochs.length ? h("div.card", headline(work, epochs)) : noCurves(work), progress);
+    fill(byId("environment"), work.environment && environment(work.environment));
+    show(byId("plots"), curves(epochs));
+  },
+});
