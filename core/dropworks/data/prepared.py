@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+import sys
 import weakref
 from collections.abc import Iterator
 from contextlib import suppress
@@ -24,6 +25,7 @@ from dropworks.data.subsets import Subset
 Shape = tuple[int, int, int]
 
 _TINY_BYTES = 2**13
+_PRIVATE_BYTES = 2**28
 
 
 @cache
@@ -80,7 +82,8 @@ class Preparation:
 
     def _images(self, digest: str, resident: bool) -> Pixels | Stream:
         shape = (len(self._rows), *self._shape)
-        if len(self._rows) and not self._is_ready():
+        # A large array gets a copy too, so that the workers of a node share its pages.
+        if len(self._rows) and not (self._is_ready() and math.prod(shape) <= _PRIVATE_BYTES):
             slot = short_hash(self._slot, self._shape)
             file = self._cache.pixels(slot, digest, math.prod(shape), self._decoded)
             if file and resident:
@@ -116,7 +119,7 @@ class Preparation:
                 out[place] = to_square(examples.image(row), side, channels, examples.where(row))
 
         samples = [examples.image(row) for row in rows[:: len(rows) // 8 + 1].tolist()]
-        largest = max(side * side * channels, *(memoryview(each).nbytes for each in samples))
+        largest = max(side * side * channels, *map(sys.getsizeof, samples))
         return Stream(self._shape, fill, parallel=largest > _TINY_BYTES)
 
     def _decoded(self) -> Iterator[Pixels]:

@@ -134,6 +134,11 @@ def test_imagenets_flat_val_folder_needs_kaggles_table(load, data_dir):
 
 
 FAULTS = {
+    "name 10 or 100 classes, not 11": ("cifar10", BINARY | {"batches.meta.txt": b"x\n" * 11}),
+    "test_batch can't be read: data type": (
+        "cifar10",
+        PYTHON | {"test_batch": PYTHON["test_batch"].replace(b"u1", b"zz", 1)},
+    ),
     r"data_batch_2\.bin can't be read: its 99 bytes": (
         "cifar10",
         BINARY | {"data_batch_2.bin": bytes(99)},

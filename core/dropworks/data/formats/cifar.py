@@ -32,10 +32,13 @@ class Cifar:
         *train, test, names = paths
         with reading(tree.where(names), KeyError):
             if self.label_bytes:
-                classes = tree.read(names).decode("utf-8-sig").split()
+                lines = tree.read(names).decode("utf-8-sig").splitlines()
+                classes = [line.strip() for line in lines if line.strip()]
             else:
                 meta = _unpickle(tree.read(names))
                 classes = list(map(str, meta.get("fine_label_names") or meta["label_names"]))
+            if len(classes) not in (10, 100):
+                raise ValueError(f"it should name 10 or 100 classes, not {len(classes)}")
         splits: dict[Role, Examples] = {
             "train": self._examples(tree, train),
             "test": self._examples(tree, [test]),
