@@ -83,6 +83,15 @@ def test_images_are_decoded_once_for_all_processes(load, pets, decoded):
     assert len(decoded) == len(PETS)
 
 
+def test_only_large_arrays_get_a_shared_copy(load, storage, monkeypatch):
+    private = load("digits")
+    assert not copies(storage)
+    loading.forget()
+    monkeypatch.setattr(prepared, "_PRIVATE_BYTES", 0)
+    assert_same(load("digits"), private)
+    assert len(copies(storage)) == 3
+
+
 def test_a_limit_decodes_only_its_subset(load, pets, decoded):
     load("pets", train_limit=4, test_limit=2)
     assert len(decoded) == 6
