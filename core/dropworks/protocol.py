@@ -5,6 +5,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from dropworks.records import Checkpoint, Environment, EpochMetrics, Summary
+from dropworks.spec.space import Params, Point
+from dropworks.spec.sweep import SweepSpec
 
 WORKER_API = "/worker"
 JOB_VARIABLE = "DROPWORKS_JOB"
@@ -77,6 +79,35 @@ class Report(BaseModel):
 class Reply(BaseModel):
     stop: bool
     """The experiment was cancelled, paused or given to another runner."""
+
+
+class Trial(BaseModel):
+    """A configuration of a sweep, as its searcher sees it."""
+
+    number: int
+    point: Point | None
+    params: Params
+    key: str
+    standing: str | None
+    """None until it has ended."""
+    score: float | None
+    """At its end if it is complete, or else at the epoch `cleared`, where it was pruned."""
+    cleared: int
+
+
+class Search(BaseModel):
+    spec: SweepSpec
+    takes_trials: bool
+    trials: list[Trial]
+
+
+class Reading(BaseModel):
+    """A trial's mean over its seeds, at a rung or at its end."""
+
+    epoch: int
+    score: float | None
+    prunable: bool
+    done: bool
 
 
 class Farewell(BaseModel):

@@ -104,6 +104,17 @@ class Experiment(Work):
     """What its latest attempt ran on."""
 
 
+class Sweep(Work):
+    configurations: int
+    """How many it has or plans, with the baseline."""
+    configurations_ended: int
+    """How many of those have ended."""
+    experiments: dict[Status, int]
+    """How many of its experiments have each status."""
+    total_experiments: int
+    """How many it will have in the end, with the confirmation runs."""
+
+
 class LogLine(Record):
     at: datetime
     """When it was recorded."""

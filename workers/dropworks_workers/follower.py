@@ -1,6 +1,7 @@
 """A Job that stands for an experiment in the Ray dashboard: it prints its log and ends like it."""
 
 import os
+from typing import TextIO
 
 from dropworks.client.handles import follow
 from dropworks.client.transport import ApiError
@@ -8,18 +9,18 @@ from dropworks.resources import LogLine, Status, Work
 from dropworks_workers.job import connect, end_as, job_config
 
 
-def main() -> None:
+def main(log: TextIO | None = None) -> None:
     os.nice(10)
     server = connect(job_config())
     try:
         for event in follow(server, "/events", Work):
             if isinstance(event, LogLine):
-                print(event.text)
+                print(event.text, file=log)
             elif isinstance(event, Work) and not event.status.active:
-                print(f"\n{event.name}: {event.status}\n{event.links.page}")
+                print(f"\n{event.name}: {event.status}\n{event.links.page}", file=log)
                 end_as(server, event.status)
     except ApiError as refusal:
-        print(refusal)
+        print(refusal, file=log)
         end_as(server, Status.CANCELLED)
 
 

@@ -1,18 +1,19 @@
 """The client's entry point."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, overload
 from urllib.parse import quote, urlsplit
 
 from pydantic import BaseModel
 
-from dropworks.client.handles import ExperimentHandle, Handle, W
+from dropworks.client.handles import ExperimentHandle, Handle, SweepHandle, W, compared
 from dropworks.client.transport import ClientError, Transport
+from dropworks.comparison.results import Comparison
 from dropworks.resources import (
     API,
     MAX_PAGE_SIZE,
@@ -23,10 +24,12 @@ from dropworks.resources import (
     NewToken,
     Page,
     Queue,
+    Sweep,
     Token,
 )
 from dropworks.settings import DEFAULT_PORT, Settings
-from dropworks.spec import documents
+from dropworks.spec import ExperimentSpec, documents
+from dropworks.spec.sweep import Objective, SweepSpec, is_sweep
 
 M = TypeVar("M", bound=BaseModel)
 H = TypeVar("H", bound=Handle[Any])
@@ -38,7 +41,7 @@ _ID_LENGTH = 12
 
 def _document(spec: Spec) -> Any:
     if isinstance(spec, BaseModel):
-        return spec.model_dump(mode="json")
+        return spec.model_dump(mode="json", exclude_unset=isinstance(spec, SweepSpec))
     return spec if isinstance(spec, Mapping) else documents.read(Path(spec))
 
 
@@ -69,9 +72,20 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.transport.close()
 
-    def submit(self, spec: Spec, *, idempotency_key: str | None = None) -> ExperimentHandle:
-        path = f"{API}/experiments"
-        return ExperimentHandle.create(self.transport, path, _document(spec), idempotency_key)
+    @overload
+    def submit(
+        self, spec: ExperimentSpec, *, idempotency_key: str | None = None
+    ) -> ExperimentHandle: ...
+    @overload
+    def submit(self, spec: SweepSpec, *, idempotency_key: str | None = None) -> SweepHandle: ...
+    @overload
+    def submit(self, spec: Spec, *, idempotency_key: str | None = None) -> Any: ...
+    def submit(self, spec: Spec, *, idempotency_key: str | None = None) -> Handle[Any]:
+        """Queue an experiment, or a sweep: a spec with a `base` and a `space`."""
+        document = _document(spec)
+        handle = SweepHandle if is_sweep(document) else ExperimentHandle
+        path = f"{API}/{handle.collection}"
+        return handle.create(self.transport, path, document, idempotency_key)
 
     def experiment(self, id: str) -> ExperimentHandle:
         """By its id, or by a start of it that no other has."""
@@ -82,6 +96,30 @@ class Client:
     ) -> Iterator[Experiment]:
         """The history, fetched a page at a time."""
         return self._history(ExperimentHandle, filter, order_by, limit)
+
+    def sweep(self, id: str) -> SweepHandle:
+        """By its id, or by a start of it that no other has."""
+        return self._find(SweepHandle, id)
+
+    def sweeps(
+        self, filter: str | None = None, *, order_by: str | None = None, limit: int | None = None
+    ) -> Iterator[Sweep]:
+        """The sweeps, fetched a page at a time."""
+        return self._history(SweepHandle, filter, order_by, limit)
+
+    def compare(
+        self,
+        experiment_ids: Iterable[str],
+        *,
+        objective: Objective | None = None,
+        last_epochs: int | None = None,
+        target_error: float | None = None,
+        curves: bool = False,
+    ) -> Comparison:
+        """Compare experiments by configuration. The first one's is the baseline."""
+        question = {"objective": objective, "last_epochs": last_epochs, "curves": curves}
+        options = {"experiment": list(experiment_ids), "target_error": target_error, **question}
+        return compared(self.transport, f"{API}/comparison", options)
 
     def queue(self) -> Queue:
         return self._ask("GET", "/queue", Queue)

@@ -10,8 +10,9 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 import httpx
 
 from dropworks.client.transport import Transport, Unreachable
+from dropworks.comparison.results import Comparison
 from dropworks.records import EpochMetrics
-from dropworks.resources import API, Experiment, Items, LogLine, Work
+from dropworks.resources import API, Experiment, Items, LogLine, Sweep, Work
 
 W = TypeVar("W", bound=Work)
 
@@ -109,6 +110,21 @@ class ExperimentHandle(Handle[Experiment]):
     def export(self, path: Path | str) -> Path:
         """Download the trained model, which `dropworks.export.load_model` opens."""
         return download(self._transport, f"{self._path}/model", Path(path))
+
+
+class SweepHandle(Handle[Sweep]):
+    collection = "sweeps"
+    kind = Sweep
+
+    def comparison(self, *, target_error: float | None = None, curves: bool = False) -> Comparison:
+        """Its configurations so far, best first, and its verdict once it has ended."""
+        options = {"target_error": target_error, "curves": curves}
+        return compared(self._transport, f"{self._path}/comparison", options)
+
+
+def compared(transport: Transport, path: str, options: Mapping[str, Any]) -> Comparison:
+    given = {name: value for name, value in options.items() if value is not None}
+    return Comparison.model_validate_json(transport.request("GET", path, params=given).content)
 
 
 def download(transport: Transport, path: str, target: Path, **options: Any) -> Path:

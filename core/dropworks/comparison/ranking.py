@@ -55,7 +55,7 @@ def compare(
         verdict=judge(
             rows, question.objective, confirmation, descriptive=descriptive, pending=pending
         ),
-        notes=notes(rows),
+        notes=notes(rows, question.last_epochs),
     )
 
 

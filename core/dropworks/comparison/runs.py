@@ -90,6 +90,10 @@ class Group:
     def summaries(self) -> dict[int, Summary]:
         return {seed: run.summary for seed, run in self.finished.items() if run.summary}
 
+    @property
+    def test_errors(self) -> dict[int, float]:
+        return {seed: summary.test_error for seed, summary in self.summaries.items()}
+
     def shares_data(self, other: "Group") -> bool:
         """False for other data, unless the specs only ask to train on the same data differently."""
         if not (self.finished and other.finished):

@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import scipy  # loads `special` on first use, which spares the server's start
 from numpy.typing import NDArray
-from scipy import special
 
 from dropworks.comparison.results import Difference, Estimate, Outcome
 
@@ -26,7 +26,7 @@ def standard_error(values: Floats, resolution: float = 0) -> Floats:
 
 def half_width(values: Floats, resolution: float = 0) -> Floats:
     """Of Student's 95% interval for the mean along the first axis."""
-    quantile: float = special.stdtrit(len(values) - 1, 1 - ALPHA / 2)
+    quantile: float = scipy.special.stdtrit(len(values) - 1, 1 - ALPHA / 2)
     return quantile * standard_error(values, resolution)
 
 
@@ -51,7 +51,9 @@ def paired(
         error = float(standard_error(np.array(gaps), resolution))
         # With no spread at all, only the signs are evidence.
         by_signs = 0.5 ** (found.n - 1) if found.mean else 1.0
-        p_value = 2 * special.stdtr(found.n - 1, -abs(found.mean) / error) if error else by_signs
+        p_value = (
+            2 * scipy.special.stdtr(found.n - 1, -abs(found.mean) / error) if error else by_signs
+        )
     outcome = _outcome(found.mean, p_value)
     return Difference(**dict(found), p_value=p_value, p_adjusted=p_value, outcome=outcome)
 
@@ -67,7 +69,7 @@ def holm(differences: Sequence[Difference | None]) -> None:
 
 def sampling_error(error: float, examples: int) -> float:
     """Half of Wilson's 95% interval for an error rate measured on this many examples."""
-    z: float = special.ndtri(1 - ALPHA / 2)
+    z: float = scipy.special.ndtri(1 - ALPHA / 2)
     return z * math.sqrt(examples * error * (1 - error) + z**2 / 4) / (examples + z**2)
 
 

@@ -22,7 +22,7 @@ def best_challenger(ranked: Sequence[Row]) -> Row | None:
 
 def on_test(group: Group) -> tuple[Estimate, float | None]:
     """A group's test error over seeds, and the test split's own sampling error."""
-    found = estimate(list(_test_errors(group).values()), _resolution(group))
+    found = estimate(list(group.test_errors.values()), _resolution(group))
     if found.mean is None:
         return found, None
     return found, sampling_error(found.mean, round(1 / _resolution(group)))
@@ -77,8 +77,12 @@ def judge(
     return verdict(difference.outcome, f"{relation}: {evidence}.")
 
 
-def notes(rows: Sequence[Row]) -> list[str]:
+def notes(rows: Sequence[Row], last_epochs: int) -> list[str]:
     found = ["Intervals are 95% and cover the variation over seeds only, on one split of the data."]
+    if last_epochs > 1:
+        found.append(
+            f"A run's score is the mean of its last {last_epochs} epochs, or of all it has."
+        )
     baseline = next(row for row in rows if row.is_baseline)
     if baseline.test_sampling_error is not None:
         size = f"±{baseline.test_sampling_error * 100:.2f} points"
@@ -96,7 +100,7 @@ def notes(rows: Sequence[Row]) -> list[str]:
 
 
 def _confirm(challenger: Group, baseline: Group) -> Confirmation:
-    difference = paired(_test_errors(challenger), _test_errors(baseline), _resolution(baseline))
+    difference = paired(challenger.test_errors, baseline.test_errors, _resolution(baseline))
     reference, test_sampling_error = on_test(baseline)
     return Confirmation(
         challenger=on_test(challenger)[0],
@@ -118,10 +122,6 @@ def _figures(difference: Difference, measure: str) -> str:
         f"its {name} differs by {mean}{unit} "
         f"(95% interval {low} to {high}, {p} = {difference.p_adjusted:.2g})"
     )
-
-
-def _test_errors(group: Group) -> dict[int, float]:
-    return {seed: summary.test_error for seed, summary in group.summaries.items()}
 
 
 def _resolution(group: Group) -> float:

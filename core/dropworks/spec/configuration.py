@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, get_args
 
 from pydantic import ValidationError
@@ -96,6 +97,8 @@ def path_fault(path: str) -> str | None:
 
 def label(params: Params) -> str:
     """A short name for a configuration, such as `samples=8 ratios=[0.4, 0.3]`."""
+    order = _paths(ExperimentSpec).index  # PostgreSQL does not keep the order of keys
+    params = {path: params[path] for path in sorted(params, key=order)}
     ends = [path.rpartition(".")[2] for path in params]
     names = [
         path if end == "name" or ends.count(end) > 1 else end
@@ -131,6 +134,7 @@ def _flattened(document: dict[str, Any], prefix: str = "") -> Params:
     return fields
 
 
+@cache
 def _paths(section: type[Section], prefix: str = "") -> list[str]:
     paths = []
     for name, field in section.model_fields.items():

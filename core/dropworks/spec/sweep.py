@@ -1,7 +1,7 @@
 """The spec of a sweep."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, islice
 from typing import Annotated, Any, Literal, Self
 
@@ -32,6 +32,7 @@ MAX_SEEDS = 100
 MAX_RUNS = 10_000
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
+Plan = Sequence[tuple[Point | None, Configuration]]
 Objective = Literal["val_error", "val_loss"]
 LastEpochs = Annotated[int, Field(ge=1, le=100_000), NotBoolean]
 TargetError = Annotated[float, Field(ge=0, le=1), NotBoolean]
@@ -168,7 +169,7 @@ class SweepSpec(Section):
         params = {path: value for path, value in varied.items() if value is not None}
         return Configuration(params | found.params, found.spec, found.left_out)
 
-    def plan(self) -> list[tuple[Point | None, Configuration]]:
+    def plan(self) -> Plan:
         """The baseline, then each other configuration that is known before any result, once."""
         baseline = self.baseline_configuration()
         planned: dict[str, tuple[Point | None, Configuration]] = {baseline.key: (None, baseline)}
@@ -181,6 +182,19 @@ class SweepSpec(Section):
             if key not in planned or planned[key][0] is None:
                 planned[key] = (point, found)
         return list(planned.values())
+
+    @property
+    def adapts(self) -> bool:
+        """Whether results decide what runs next."""
+        return self.search == "tpe" or self.stop_early == "asha"
+
+    def rungs(self) -> list[int]:
+        """The epochs at which ASHA judges."""
+        if self.stop_early == "none":
+            return []
+        epochs = self.baseline_configuration().spec.training.epochs
+        first = max(epochs // 8, 1)
+        return [rung for rung in (first, 2 * first, 4 * first) if 2 * rung <= epochs]
 
     def confirmation_seeds(self) -> list[int]:
         fresh = (seed for seed in count(1000) if seed not in self.seeds)
@@ -231,6 +245,16 @@ class SweepSpec(Section):
         spec.name = f"{self.name[:60]}: {label(configuration.params)[:120]} seed={seed}"
         spec.tags, spec.priority, spec.training.seed = self.tags, self.priority, seed
         return spec
+
+
+def is_sweep(document: object) -> bool:
+    return isinstance(document, Mapping) and bool({"base", "space"} & document.keys())
+
+
+def placed(path: str) -> str:
+    """Where a path points in a sweep's spec: an experiment's fields are those of the base."""
+    sections = ExperimentSpec.model_fields.keys() - SweepSpec.model_fields.keys()
+    return f"base.{path}" if path.split(".")[0] in sections else path
 
 
 def _check_paths(field: str, params: Params) -> None:

@@ -13,16 +13,20 @@ from dropworks.spec import ExperimentSpec
 from dropworks.spec.sweep import SweepSpec
 from dropworks_service.api import (
     catalog,
+    comparisons,
+    drivers,
     events,
     experiments,
     operations,
     problems,
     prometheus,
+    sweeps,
     tokens,
     workers,
 )
 from dropworks_service.api.dependencies import authenticate
 from dropworks_service.api.guard import Guard
+from dropworks_service.pages import routes as pages
 from dropworks_service.service import Service
 from dropworks_service.store import tables
 from dropworks_service.store.tokens import digest
@@ -44,6 +48,9 @@ def create_app(service: Service) -> FastAPI:
     for router in (
         experiments.router,
         events.router_for(tables.experiments),
+        sweeps.router,
+        events.router_for(tables.sweeps),
+        comparisons.router,
         catalog.router,
         operations.router,
         tokens.router,
@@ -63,9 +70,10 @@ def create_app(service: Service) -> FastAPI:
         document["components"]["schemas"] |= specs["$defs"]
         return document
 
-    for router in (private, operations.public, workers.router):
+    for router in (private, operations.public, workers.router, drivers.router):
         app.include_router(router)
     problems.install(app)
+    pages.install(app)
     app.add_middleware(Guard, service=service)
     app.add_middleware(prometheus.Timing, registry=app.state.registry)
     return app

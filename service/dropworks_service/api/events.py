@@ -17,7 +17,7 @@ from dropworks.resources import Experiment, Items, LogLine, Work
 from dropworks_service.api.dependencies import Id, TheService
 from dropworks_service.errors import NotFound
 from dropworks_service.service import Service
-from dropworks_service.store import experiments, logs, states
+from dropworks_service.store import experiments, logs, states, sweeps
 from dropworks_service.store.states import AnyRow
 
 Present = Callable[[Connection, Sequence[AnyRow], str], Sequence[Work]]
@@ -25,7 +25,7 @@ LastEventId = Annotated[
     str | None, Header(description="The id of the last event received, to go on after it.")
 ]
 
-PRESENTERS: dict[str, Present] = {"experiments": experiments.present}
+PRESENTERS: dict[str, Present] = {"experiments": experiments.present, "sweeps": sweeps.present}
 
 _KEEP_ALIVE_SECONDS = 10
 _MIN_GAP_SECONDS = 0.05

@@ -56,4 +56,4 @@ def connect(*, trains: bool = False) -> Iterator[Client]:
 
 
 def find(client: Client, id: str) -> Handle[Any]:
-    return client.experiment(id)
+    return client.sweep(id) if id.startswith("s") else client.experiment(id)

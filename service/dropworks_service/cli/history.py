@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from dropworks.resources import Experiment
+from dropworks.resources import Experiment, Sweep
 from dropworks_service.cli.connection import WorkId, connect, find
 from dropworks_service.cli.terminal import AsJson, percent, print_json, print_table, say
 
@@ -30,18 +30,35 @@ def _row(run: Experiment) -> list[object]:
     return [run.id, run.name, run.status, method, *map(percent, errors), _local(run.created_at)]
 
 
+def _sweep_row(sweep: Sweep) -> list[object]:
+    ended = f"{sweep.configurations_ended}/{sweep.configurations}"
+    return [
+        sweep.id,
+        sweep.name,
+        sweep.status,
+        sweep.spec["search"],
+        ended,
+        _local(sweep.created_at),
+    ]
+
+
 @commands.command("list")
 def list_(
     filter: Filter = None,
     order_by: OrderBy = None,
     limit: Annotated[int, typer.Option(min=1, help="The most rows to show.")] = 20,
+    sweeps: Annotated[bool, typer.Option("--sweeps", help="List sweeps instead.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """List experiments, the newest first."""
     with connect() as client:
-        found = list(client.experiments(filter, order_by=order_by, limit=limit))
+        history = client.sweeps if sweeps else client.experiments
+        found: list[Any] = list(history(filter, order_by=order_by, limit=limit))
     if as_json:
         print_json(found)
+    elif found and sweeps:
+        headers = ["id", "name", "status", "search", "configurations>", "submitted"]
+        print_table(headers, map(_sweep_row, found))
     elif found:
         headers = ["id", "name", "status", "method", "val error>", "test error>", "submitted"]
         print_table(headers, map(_row, found))

@@ -13,7 +13,7 @@ from rich.progress import (
 )
 
 from dropworks.client import Handle
-from dropworks.resources import Experiment, LogLine, Work
+from dropworks.resources import Experiment, LogLine, Status, Sweep, Work
 from dropworks_service.cli.terminal import err, out, say
 
 
@@ -48,4 +48,7 @@ def watch(handle: Handle[Any], *, quiet: bool = False) -> Work:
 
 
 def _progress(work: Work) -> tuple[int, int | None]:
+    if isinstance(work, Sweep):
+        ended = (n for status, n in work.experiments.items() if not status.active)
+        return sum(ended) - work.experiments.get(Status.PAUSED, 0), work.total_experiments
     return (work.step, work.total_steps) if isinstance(work, Experiment) else (0, None)

@@ -6,10 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
-from dropworks.client import Client, ClientError, Handle, Unreachable
+from dropworks.client import Client, ClientError, Unreachable
 from dropworks.resources import Status, Work
 from dropworks.settings import Settings
 from dropworks.spec import ExperimentSpec, documents
+from dropworks.spec.sweep import SweepSpec, is_sweep, placed
 from dropworks_service.cli import progress
 from dropworks_service.cli.connection import WorkId, connect, find, stop_on_sigterm
 from dropworks_service.cli.terminal import AsJson, Exit, err, print_json, say
@@ -31,19 +32,16 @@ def _changed(document: Any, changes: list[str] | None) -> Any:
         path, equals, value = change.partition("=")
         if not (equals and path.strip()):
             raise typer.BadParameter(f"{change!r} should be PATH=VALUE", param_hint="--set")
-        document = documents.with_value(document, path.strip(), documents.parse(value.encode()))
+        path = placed(path.strip()) if is_sweep(document) else path.strip()
+        document = documents.with_value(document, path, documents.parse(value.encode()))
     return document
 
 
 def _read(spec: Path, changes: list[str] | None) -> Any:
     document = _changed(documents.read(spec), changes)
     if not Settings().url:  # refuse before Ray starts. Another machine may have other plugins.
-        ExperimentSpec.parse(document)
+        (SweepSpec if is_sweep(document) else ExperimentSpec).parse(document)
     return document
-
-
-def _submit(client: Client, document: Any) -> Handle[Any]:
-    return client.submit(document)
 
 
 def _report(work: Work, as_json: bool) -> None:
@@ -77,7 +75,7 @@ def run(spec: SpecFile, changes: Changes = None, as_json: AsJson = False) -> Non
     while True:
         try:
             with connect(trains=True) as client:
-                id = id or _submit(client, document).id
+                id = id or client.submit(document).id
                 _conclude(_follow(client, id, as_json, owned=True), as_json)
         except Unreachable:
             if id is None or Settings().url:
@@ -89,7 +87,7 @@ def run(spec: SpecFile, changes: Changes = None, as_json: AsJson = False) -> Non
 def submit(spec: SpecFile, changes: Changes = None, as_json: AsJson = False) -> None:
     """Queue a spec on the running server, and print its id."""
     with Client(patience=3) as client:
-        handle = _submit(client, _read(spec, changes))
+        handle = client.submit(_read(spec, changes))
         print_json(handle.get()) if as_json else say(handle.id)
 
 

@@ -17,10 +17,19 @@ from dropworks_service.cluster.launch import launch
 from dropworks_service.cluster.plan import plan
 from dropworks_service.cluster.ray_api import JobState, RayApi
 from dropworks_service.service import Service
-from dropworks_service.store import cluster, files, followers, jobs, leases, queue
+from dropworks_service.store import (
+    cluster,
+    files,
+    followers,
+    jobs,
+    leases,
+    queue,
+    search,
+    sweeps,
+    tables,
+)
 from dropworks_service.store.database import now
 from dropworks_service.store.states import AnyRow
-from dropworks_service.store.tables import sweeps
 
 logger = logging.getLogger(__name__)
 
@@ -96,6 +105,7 @@ class Dispatcher:
             if self._ray_fault is None:
                 logger.warning("Ray does not answer at %s: %s", ray.url, error)
             self._ray_fault = str(error) or "no answer"
+        search.advance_all(self._database)
 
     def _lead(self, connection: Connection) -> bool:
         seen = cluster.read(connection)
@@ -141,6 +151,8 @@ class Dispatcher:
                 leases.release(connection, held, cause, self._settings)
             elif job.kind == "runner" and failed and job.seen_at is None:
                 leases.blame_start(connection, Shape.model_validate(job), cause, self._settings)
+            elif job.kind == "sweep" and failed:
+                sweeps.lose_driver(connection, job.work_id, cause, self._settings.max_retries)
         if held or (failed and job.kind != "follower"):
             logger.warning("The Job %s was lost: %s", job.id, cause)
         self._service.storage.delete(token_key(job.id))
@@ -206,6 +218,7 @@ class Dispatcher:
 def _undriven(connection: Connection, alive: list[AnyRow]) -> list[AnyRow]:
     """The sweeps that need a driver. Past the limit on drivers, sweeps wait as rows."""
     driven = [job.work_id for job in alive if job.kind == "sweep"]
-    query = select(sweeps).where(sweeps.c.status.in_(ACTIVE), sweeps.c.id.not_in(driven))
-    ordered = query.order_by(sweeps.c.priority.desc(), sweeps.c.number)
+    sweep = tables.sweeps.c
+    query = select(tables.sweeps).where(sweep.status.in_(ACTIVE), sweep.id.not_in(driven))
+    ordered = query.order_by(sweep.priority.desc(), sweep.number)
     return list(connection.execute(ordered.limit(max(_MAX_DRIVERS - len(driven), 0))))

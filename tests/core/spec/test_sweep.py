@@ -52,9 +52,9 @@ def test_configurations_that_train_alike_run_once():
         "dropout.samples": values(1, 2),
     }
     assert labels(sweep(space)) == [
-        "method=standard ratios=0.3 samples=1",
-        "method=standard ratios=0.3 samples=2",
-        "method=standard ratios=0 samples=1",
+        "method=standard samples=1 ratios=0.3",
+        "method=standard samples=2 ratios=0.3",
+        "method=standard samples=1 ratios=0",
     ]
 
 
@@ -77,8 +77,8 @@ def test_a_baseline_outside_the_space_sheds_what_the_base_sets_for_the_others():
     }
     assert labels(sweep(space, base=base, baseline={"dropout.method": "standard"})) == [
         "method=standard",
-        "rho=1% schedule={kind: random}",
-        "rho=2 schedule={kind: random}",
+        "schedule={kind: random} rho=1%",
+        "schedule={kind: random} rho=2",
     ]
 
 

@@ -1,0 +1,58 @@
+"""The command that compares configurations."""
+
+from typing import Annotated
+
+import typer
+
+from dropworks.client import SweepHandle
+from dropworks.comparison import table
+from dropworks.spec.sweep import Objective
+from dropworks_service.cli.connection import connect, find
+from dropworks_service.cli.history import Filter
+from dropworks_service.cli.terminal import AsJson, print_json, print_table, say
+
+commands = typer.Typer()
+
+
+@commands.command()
+def compare(
+    ids: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[ID]...", help="One sweep, or experiments with the baseline first."
+        ),
+    ] = None,
+    filter: Filter = None,
+    objective: Annotated[Objective | None, typer.Option(help="What ranks experiments.")] = None,
+    last_epochs: Annotated[
+        int | None, typer.Option(help="Average the objective over this many.")
+    ] = None,
+    target_error: Annotated[
+        float | None, typer.Option(help="Report the time to this validation error, such as 0.1.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Rank a sweep or any experiments, and say whether the best beats the baseline."""
+    with connect() as client:
+        handles = [find(client, id) for id in ids or []]
+        if sweep := next((each for each in handles if isinstance(each, SweepHandle)), None):
+            if len(handles) > 1 or filter or objective or last_epochs:
+                raise typer.BadParameter(
+                    "a sweep is compared alone, by its own objective. To compare its experiments "
+                    f"otherwise, use --filter \"sweep_id = '{sweep.id}'\""
+                )
+            found = sweep.comparison(target_error=target_error)
+        else:
+            matches = client.experiments(filter, order_by="created_at asc") if filter else ()
+            chosen = [*(each.id for each in handles), *(each.id for each in matches)]
+            if not chosen:
+                raise typer.BadParameter("give a sweep, experiments, or a filter that matches some")
+            found = client.compare(
+                chosen, objective=objective, last_epochs=last_epochs, target_error=target_error
+            )
+    if as_json:
+        print_json(found)
+        return
+    header, *rows = table.cells(found)
+    print_table(header, rows)
+    say("\n".join(["", *table.remarks(found), "", found.verdict.sentence]))
