@@ -10,7 +10,8 @@ from tests.support.servers import Server, endless, small, until
 
 
 @pytest.fixture(scope="module")
-def own(tmp_path_factory):
+def own(tmp_path_factory, shared_server):
+    """It runs beside the shared server, since Jobs must find their own Ray among several."""
     settings = {"lease_seconds": 4, "log_format": "json"}
     with Server(tmp_path_factory.mktemp("own"), **settings) as server:
         yield server

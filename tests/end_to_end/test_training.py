@@ -44,6 +44,7 @@ def test_a_warm_runner_gives_the_numbers_of_a_bare_run(server):
 def test_faults_fail_at_once_with_their_cause_and_the_next_job_runs(server):
     damaged = server.home / "data" / "cifar-10-batches-bin"
     damaged.mkdir()
+    (damaged / "batches.meta.txt").write_text("\n".join("abcdefghij"))
     for name in [*(f"data_batch_{n}" for n in range(1, 6)), "test_batch"]:
         (damaged / f"{name}.bin").write_bytes(b"cut short")
     huge = {"samples": 1024}, {"batch_size": 2**20, "batch_repeats": 1024}

@@ -1,4 +1,4 @@
-"""The one place where Ray is started: on loopback, behind a token, and contacting nobody."""
+"""How Ray is started: on loopback, behind a token, and contacting nobody."""
 
 import os
 import shutil
@@ -22,26 +22,26 @@ class PrivateRay:
     dashboard_url: str
 
 
-def private_environment(home: Path) -> dict[str, str]:
+def private_environment(home: Path, *, loopback: bool = True) -> dict[str, str]:
     """Prepare `home`, and return the variables that Ray must find before it is imported."""
     secret_in(ray_token_file(home))
     # Without this file in HOME, Ray asks the clouds' metadata addresses where it is running,
     # even with usage statistics off.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
-    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    interface = "lo0" if sys.platform == "darwin" else "lo"
+    collectives = {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": interface}
     return {
         "HOME": str(home),
         "PYTHONUSERBASE": site.getuserbase(),
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds Ray to loopback, on Linux too
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0" if loopback else "1",  # holds on Linux too
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN_PATH": str(ray_token_file(home)),
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` uploads the working directory
-        "GLOO_SOCKET_IFNAME": loopback,
-        "NCCL_SOCKET_IFNAME": loopback,
         "HF_HUB_DISABLE_TELEMETRY": "1",
+        **(collectives if loopback else {}),
     }
 
 
@@ -62,6 +62,7 @@ def private_ray(
     for inherited in ("RAY_ADDRESS", "RAY_AUTH_TOKEN"):
         os.environ.pop(inherited, None)
     import ray
+    from ray._private.utils import write_ray_address
     from ray.cluster_utils import Cluster
 
     cluster = Cluster(shutdown_at_exit=False) if len(nodes) > 1 else None
@@ -88,7 +89,11 @@ def private_ray(
                 _node_ip_address="127.0.0.1",
                 **head,
             )
-        yield PrivateRay(context.address_info["gcs_address"], f"http://{context.dashboard_url}")
+        address = context.address_info["gcs_address"]
+        # Ray hands each Job the address that "auto" finds. With a second Ray on the machine, that
+        # is either one, unless this file names ours.
+        write_ray_address(address)
+        yield PrivateRay(address, f"http://{context.dashboard_url}")
     finally:
         ray.shutdown()
         if cluster:
