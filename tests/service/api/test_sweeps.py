@@ -1,0 +1,145 @@
+"""The course of a sweep, on both databases, with scripted results in place of training."""
+
+import pytest
+
+from dropworks.client import ApiError
+from dropworks.spec.sweep import SweepSpec
+from dropworks_service.store import jobs, states, sweeps, trials
+from tests.support.sweeps import Stage, runs_of, small_sweep
+
+
+def error(spec):
+    """8 samples are best. 4 always crash, and 2 would win but for the crash of one seed."""
+    samples, seed = spec["dropout"]["samples"], spec["training"]["seed"]
+    if samples == 4 or (samples, seed) == (2, 1):
+        return None
+    return {1: 0.3, 2: 0.01, 8: 0.2}.get(samples, 0.5) + seed % 10 / 100
+
+
+@pytest.fixture
+def stage(service):
+    return Stage(service, error)
+
+
+def conclude(stage, sweep):
+    stage.drain()
+    assert stage.driver(sweep).request("POST", "/conclude").json()
+    return sweep.comparison()
+
+
+def test_a_grid_ends_in_a_confirmed_verdict_that_no_failure_wins(client, stage):
+    sweep = client.submit(small_sweep([1, 2, 4, 8], seeds=[0, 1, 2], concurrency=2))
+    assert sweep.get().experiments == {"queued": 6}
+    assert sweep.comparison().verdict.outcome == "pending"
+    found = conclude(stage, sweep)
+    assert [(row.label, row.n, row.standing) for row in found.items] == [
+        ("samples=8", 3, "complete"),
+        ("samples=1", 3, "complete"),
+        ("samples=2", 2, "incomplete"),
+        ("samples=4", 0, "failed"),
+    ]
+    assert found.items[2].mean == pytest.approx(0.02)
+    assert (found.verdict.outcome, found.verdict.challenger) == ("better", "samples=8")
+    fresh = [client.experiment(id).get() for id in found.verdict.confirmation.experiment_ids]
+    assert [run.spec["training"]["seed"] for run in fresh] == [1000, 1001, 1002] * 2
+    state, log = sweep.get(), [line.text for line in sweep.logs()]
+    assert (state.status, state.configurations_ended, state.total_experiments) == (
+        "succeeded",
+        4,
+        18,
+    )
+    assert "trial 2 | samples=4 | 3 seeds failed: it crashed" in log
+    assert log[-1] == found.verdict.sentence
+
+    ids = [id for row in found.items[1::-1] for id in row.experiment_ids]
+    assert client.compare(ids).items[0].difference.mean == pytest.approx(-0.1)
+    sweep.delete()
+    assert not [*client.experiments(), *client.sweeps()]
+
+
+def test_a_sweep_fails_if_all_its_experiments_do(client, service):
+    sweep = client.submit(small_sweep(seeds=[0, 1]))
+    conclude(Stage(service, lambda spec: None), sweep)
+    assert (sweep.get().status, sweep.get().status_reason[-10:]) == ("failed", "it crashed")
+
+
+def test_a_refused_sweep_stores_nothing_and_a_repeated_key_makes_one(client):
+    for path, value in [("dropout.samples", 0), ("resources.workers", 99)]:
+        with pytest.raises(ApiError, match=path.split(".")[0]) as refusal:
+            client.submit(small_sweep(space={path: {"values": [1, value]}}))
+        assert refusal.value.status == 422
+    spec = SweepSpec(**small_sweep(seeds=[0, 1]))
+    [id] = {client.submit(spec, idempotency_key="once").id for _ in range(2)}
+    assert [(each.id, each.spec["confirmation"]) for each in client.sweeps()] == [(id, 2)]
+
+
+def test_pause_resume_and_cancel_reach_the_experiments(client, stage):
+    sweep = client.submit(small_sweep([1, 8, 16], concurrency=2))
+    for _ in range(3):
+        stage.step()
+    assert sweep.pause().status == "paused"
+    stage.drain()
+    assert [run.status for run in runs_of(client, sweep)] == ["succeeded", "paused", "paused"]
+    sweep.resume()
+    stage.step()
+    assert sweep.cancel().status == "cancelled"
+    assert [(run.status, run.attempt) for run in runs_of(client, sweep)] == [
+        ("succeeded", 1),
+        ("succeeded", 2),
+        ("cancelled", 0),
+    ]
+    assert sweep.comparison().items[0].label == "samples=8"
+    with pytest.raises(ApiError, match="has ended"):
+        sweep.resume()
+
+
+def test_the_time_limit_ends_the_search_but_spares_the_baseline_and_pauses(client, stage):
+    sweep = client.submit(small_sweep([1, 8, 16], epochs=4, concurrency=2, time_limit="1h"))
+
+    def turn_back(*columns):
+        row = stage.do(sweeps.get, sweep.id)
+        stage.do(states.change, row, **{name: getattr(row, name) - 3600 for name in columns})
+
+    stage.step(), stage.step(), sweep.pause()
+    turn_back("started_at", "paused_at")
+    sweep.resume(), stage.step()
+    assert runs_of(client, sweep)[1].status == "queued"
+    turn_back("started_at")
+    found = conclude(stage, sweep)
+    assert [row.standing for row in found.items] == ["complete", "pruned"]
+
+
+def test_seeds_that_take_turns_reach_each_rung_together_and_are_pruned_together(client, stage):
+    sweep = client.submit(small_sweep([1, 16], epochs=16, seeds=[0, 2], stop_early="asha"))
+    driver = stage.driver(sweep)
+
+    def train_to(epochs):
+        while [run.step for run in runs_of(client, sweep)] != [16, 16, *epochs]:
+            assert stage.step()
+
+    train_to([2, 2])
+    first = driver.request("POST", "/trials/1/follow?after=0").json()
+    assert first == {"epoch": 2, "score": pytest.approx(0.51), "prunable": True, "done": False}
+    assert not driver.request("POST", "/trials/0/follow?after=0").json()["prunable"]
+    stage.do(trials.change, stage.do(trials.of, stage.do(sweeps.get, sweep.id))[1], cleared=2)
+    train_to([4, 4])
+    assert not driver.request("POST", "/trials/1/follow?after=0").json()["prunable"]
+    second = driver.request("POST", "/trials/1/follow?after=2").json()
+    driver.request("POST", "/trials/1/prune", json=second)
+    conclude(stage, sweep)
+    assert [(run.status, run.step) for run in runs_of(client, sweep)[2:]] == [("pruned", 4)] * 2
+
+
+def test_drivers_that_keep_failing_fail_the_sweep(client, stage):
+    sweep = client.submit(small_sweep())
+    for status in ("queued", "failed"):
+        stage.do(sweeps.lose_driver, sweep.id, "no memory", 1)
+        assert sweep.get().status == status
+    assert sweep.get().experiments == {"cancelled": 2}
+
+
+def test_only_a_driver_opens_the_drivers_routes(http, service, stage):
+    token = stage.do(jobs.add, "runner")[1]
+    url = f"{service.url}/worker/sweep/conclude"
+    assert http.post(url).status_code == 401
+    assert http.post(url, headers={"Authorization": f"Bearer {token}"}).status_code == 403
