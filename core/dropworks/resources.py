@@ -11,6 +11,7 @@ from dropworks.spec.base import Problem
 
 API = "/api/v1"
 MAX_PAGE_SIZE = 1000
+ExportFormat = Literal["csv", "jsonl"]
 T = TypeVar("T")
 
 
@@ -44,15 +45,25 @@ class Page(Record, Generic[T]):
     """Pass it as `page_token` for the next page. Null on the last."""
 
 
-class HistoryQuery(Record):
+class Selection(Record):
     filter: str | None = Field(default=None, max_length=4000)
     """For example `status = 'succeeded' and spec.dropout.samples >= 8`."""
     order_by: str | None = Field(default=None, max_length=500)
     """For example `summary.val_error asc`. By default the newest come first."""
+
+
+class HistoryQuery(Selection):
     page_size: int = Field(default=50, ge=1, le=MAX_PAGE_SIZE)
     """The most items on a page."""
-    page_token: str | None = Field(default=None, max_length=4000)
+    page_token: str | None = Field(default=None, max_length=16_000)
     """The `next_page_token` of the page before."""
+
+
+class ExportQuery(Selection):
+    format: ExportFormat = "csv"
+    """CSV, or JSON Lines with the items that a page would give."""
+    limit: int | None = Field(default=None, ge=1, le=10**9)
+    """The most rows. By default all."""
 
 
 class Links(Record):

@@ -6,12 +6,12 @@ from contextlib import suppress
 from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self, TypeVar, overload
+from typing import Any, BinaryIO, Self, TypeVar, overload
 from urllib.parse import quote, urlsplit
 
 from pydantic import BaseModel
 
-from dropworks.client.handles import ExperimentHandle, Handle, SweepHandle, W, compared
+from dropworks.client.handles import ExperimentHandle, Handle, SweepHandle, W, blocks, compared
 from dropworks.client.transport import ClientError, Transport
 from dropworks.comparison.results import Comparison
 from dropworks.resources import (
@@ -19,6 +19,7 @@ from dropworks.resources import (
     MAX_PAGE_SIZE,
     DatasetEntry,
     Experiment,
+    ExportFormat,
     Items,
     ModelEntry,
     NewToken,
@@ -106,6 +107,22 @@ class Client:
     ) -> Iterator[Sweep]:
         """The sweeps, fetched a page at a time."""
         return self._history(SweepHandle, filter, order_by, limit)
+
+    def export_history(
+        self,
+        file: BinaryIO,
+        filter: str | None = None,
+        *,
+        order_by: str | None = None,
+        limit: int | None = None,
+        format: ExportFormat = "csv",
+        sweeps: bool = False,
+    ) -> None:
+        """Write the experiments that match, or the sweeps, to a binary file as they arrive."""
+        query = {"filter": filter, "order_by": order_by, "limit": limit, "format": format}
+        given = {name: value for name, value in query.items() if value is not None}
+        path = f"{API}/{'sweeps' if sweeps else 'experiments'}/export"
+        file.writelines(blocks(self.transport, path, params=given))
 
     def compare(
         self,

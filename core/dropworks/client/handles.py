@@ -111,6 +111,10 @@ class ExperimentHandle(Handle[Experiment]):
         """Download the trained model, which `dropworks.export.load_model` opens."""
         return download(self._transport, f"{self._path}/model", Path(path))
 
+    def export_metrics(self, path: Path | str) -> Path:
+        """Download its metrics as CSV, a line for each epoch."""
+        return download(self._transport, f"{self._path}/metrics/export", Path(path))
+
 
 class SweepHandle(Handle[Sweep]):
     collection = "sweeps"
@@ -130,12 +134,17 @@ def compared(transport: Transport, path: str, options: Mapping[str, Any]) -> Com
 def download(transport: Transport, path: str, target: Path, **options: Any) -> Path:
     """The file appears only once it is whole."""
     partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.writelines(blocks(transport, path, **options))
+        return partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def blocks(transport: Transport, path: str, **options: Any) -> Iterator[bytes]:
     with closing(transport.request("GET", path, stream=True, **options)) as response:
         try:
-            with partial.open("wb") as file:
-                file.writelines(response.iter_bytes())
-            return partial.replace(target)
+            yield from response.iter_bytes()
         except httpx.TransportError:
             raise Unreachable(f"The download from {transport.url} was cut short.") from None
-        finally:
-            partial.unlink(missing_ok=True)

@@ -17,6 +17,7 @@ from dropworks_service.api import (
     drivers,
     events,
     experiments,
+    exports,
     operations,
     problems,
     prometheus,
@@ -46,6 +47,7 @@ def create_app(service: Service) -> FastAPI:
 
     private = APIRouter(dependencies=[Depends(authenticate)], responses=problems.RESPONSES)
     for router in (
+        exports.router,  # before the routes that would take "export" for an id
         experiments.router,
         events.router_for(tables.experiments),
         sweeps.router,

@@ -1,12 +1,13 @@
 """Commands that read the history, and delete from it."""
 
+import sys
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Annotated, Any
 
 import typer
 
-from dropworks.resources import Experiment, Sweep
+from dropworks.resources import Experiment, ExportFormat, Sweep
 from dropworks_service.cli.connection import WorkId, connect, find
 from dropworks_service.cli.terminal import AsJson, percent, print_json, print_table, say
 
@@ -46,14 +47,31 @@ def _sweep_row(sweep: Sweep) -> list[object]:
 def list_(
     filter: Filter = None,
     order_by: OrderBy = None,
-    limit: Annotated[int, typer.Option(min=1, help="The most rows to show.")] = 20,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help="The most rows. By default 20, or all in an export.")
+    ] = None,
     sweeps: Annotated[bool, typer.Option("--sweeps", help="List sweeps instead.")] = False,
     as_json: AsJson = False,
+    csv: Annotated[bool, typer.Option("--csv", help="Export every field as CSV.")] = False,
+    jsonl: Annotated[bool, typer.Option("--jsonl", help="Export as JSON Lines.")] = False,
 ) -> None:
     """List experiments, the newest first."""
+    if as_json + csv + jsonl > 1:
+        raise typer.BadParameter("give one of --json, --csv and --jsonl")
     with connect() as client:
+        if csv or jsonl:
+            form: ExportFormat = "csv" if csv else "jsonl"
+            client.export_history(
+                sys.stdout.buffer,
+                filter,
+                order_by=order_by,
+                limit=limit,
+                format=form,
+                sweeps=sweeps,
+            )
+            return
         history = client.sweeps if sweeps else client.experiments
-        found: list[Any] = list(history(filter, order_by=order_by, limit=limit))
+        found: list[Any] = list(history(filter, order_by=order_by, limit=limit or 20))
     if as_json:
         print_json(found)
     elif found and sweeps:

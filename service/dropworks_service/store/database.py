@@ -99,6 +99,8 @@ def _sqlite(url: URL) -> Engine:
 
 def _postgresql(url: URL) -> Engine:
     # The timeout frees the writers' lock from a process that froze while it held it.
-    options = {"connect_timeout": 5, "options": "-c idle_in_transaction_session_timeout=30s"}
+    # Compiling a query, or starting workers for it, takes longer than searching the history.
+    settings = "idle_in_transaction_session_timeout=30s jit=off max_parallel_workers_per_gather=0"
+    options = {"connect_timeout": 5, "options": " ".join(f"-c {s}" for s in settings.split())}
     url = url.set(drivername="postgresql+psycopg")
     return create_engine(url, connect_args=options, pool_pre_ping=True, **_POOL)

@@ -73,6 +73,16 @@ def advice(table: Table, path: str) -> str:
     return f"start with one of {', '.join(known for known in of(table) if '.' not in known)}"
 
 
+def columns(table: Table) -> dict[str, tuple[str | int, ...]]:
+    """The keys of the fields that make a table of the history. Each value is in one of them."""
+    whole = ("environment.versions", "spec.base", "spec.space", "spec.baseline")
+    return {
+        path: field.keys
+        for path, field in of(table).items()
+        if path in whole or (field.kinds and path != "tags" and not path.startswith(whole))
+    }
+
+
 @cache
 def of(table: Table) -> dict[str, Field]:
     is_sweeps = table is tables.sweeps

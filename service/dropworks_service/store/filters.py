@@ -23,7 +23,12 @@ MAX_CONDITIONS = 64
 MAX_ORDER_FIELDS = 8
 
 _SORTED_LENGTH = 200  # of text without a limit of its own, so that a page's token has one
-_INEQUALITIES = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_INEQUALITIES: dict[str, Callable[[Sql, Sql], Sql]] = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
 _UNEQUAL = ("!=", "<>")
 _PERCENTAGE = re.compile(r"\s*([0-9]*\.?[0-9]+)\s*%\s*")
 _MICROSECOND, _DAY = 1e-6, 86400
@@ -180,8 +185,9 @@ def _comparison(value: Value, kind: Kind, sign: str, literals: Sequence[Any]) ->
         bounds = {"<": stored < start, "<=": stored < end, ">": stored >= end}
         within = or_(*(stored.between(*span) for span in literals))
         return (bounds | {">=": stored >= start}).get(sign, within)
-    bound = [value.bind(literal) for literal in literals]
-    return _INEQUALITIES[sign](stored, bound[0]) if sign in _INEQUALITIES else stored.in_(bound)
+    if sign in _INEQUALITIES:
+        return _INEQUALITIES[sign](stored, value.bind(literals[0]))
+    return value.is_in(kind, literals)
 
 
 def _settled(field: Field, value: Value, test: Sql) -> Sql:

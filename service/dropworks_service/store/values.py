@@ -1,6 +1,7 @@
 """A field's value in SQL. All that the two engines would do differently is made alike here."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,17 +15,17 @@ Sql = ColumnElement[Any]
 
 
 class Value:
-    """One value of a row, as a column holds it."""
+    """One value of a row."""
 
     def __init__(self, stored: Sql, *, is_sqlite: bool) -> None:
         self.stored, self.is_sqlite = stored, is_sqlite
 
     def read(self, kind: Kind) -> Sql:
         """The value if it is of this kind, or else null. Text sorts by code point."""
-        if kind is not Kind.TEXT:
-            return self.stored
-        # No index has this form, so a planner without statistics can't take the queue's for status.
-        return func.coalesce(self.stored, None) if self.is_sqlite else self.stored.collate("C")
+        return self.stored.collate("C") if kind is Kind.TEXT and not self.is_sqlite else self.stored
+
+    def is_in(self, kind: Kind, given: Sequence[float | str]) -> Sql:
+        return self.read(kind).in_([self.bind(each) for each in given])
 
     def is_null(self) -> Sql:
         return self.stored.is_(None)
@@ -50,6 +51,12 @@ class Value:
         if forms - {character} or (self.is_sqlite and character in "*?["):
             return f"[{''.join(sorted({character, *forms}))}]"
         return character if self.is_sqlite else re.escape(character)
+
+
+class _Column(Value):
+    def is_in(self, kind: Kind, given: Sequence[float | str]) -> Sql:
+        # Equality is the same in every collation, and the column's own lets it use an index.
+        return self.stored.in_([self.bind(each) for each in given])
 
 
 class _SqliteJson(Value):
@@ -97,7 +104,10 @@ class Source:
         document, *keys = field.keys
         name = tables.COPIES.get(field.keys) if self.table is tables.experiments else None
         if name or not keys:
-            return Value(self.table.c[name or str(document)], is_sqlite=self.is_sqlite)
+            column: Sql = self.table.c[name or str(document)]
+            if document == "status":  # hides the queue's index, which leads to most of the rows
+                column = func.coalesce(column, None)
+            return _Column(column, is_sqlite=self.is_sqlite)
         stored = self.table.c[str(document)]
         if self.is_sqlite:
             place = stored, _json_path(field)
