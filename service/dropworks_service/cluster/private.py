@@ -40,6 +40,8 @@ def private_environment(home: Path, *, loopback: bool = True) -> dict[str, str]:
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN_PATH": str(ray_token_file(home)),
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` uploads the working directory
+        "RAY_worker_niceness": "0",  # or training yields to every other program on the machine
+        "RAY_prestart_worker_first_driver": "0",  # a Job's variables need fresh workers anyway
         "HF_HUB_DISABLE_TELEMETRY": "1",
         **(collectives if loopback else {}),
     }

@@ -1,5 +1,6 @@
 """The runner's Job. It starts Ray Train's workers, and waits for them."""
 
+import os
 import sys
 import tempfile
 
@@ -17,6 +18,8 @@ _FAULT_LENGTH = 300
 def main() -> None:
     config = job_config()
     assert config.shape
+    # Checkpoints and metrics go to the service, so these would only cost a process and polls.
+    os.environ.update(RAY_TRAIN_ENABLE_PREEMPTION_WATCHER="0", RAY_TRAIN_METRICS_ENABLED="0")
     ray.init(log_to_driver=False)
     # TorchTrainer is this class with a backend that makes the driver and the controller import
     # torch, and that listens on every interface. `group` sets torch up in the workers alone.
