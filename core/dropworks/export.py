@@ -50,7 +50,7 @@ class Classifier(nn.Module):
         preprocessing: Preprocessing,
     ) -> None:
         super().__init__()
-        self.network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network = network.to(memory_format=torch.channels_last)
         self.spec, self.classes, self.preprocessing = spec, list(classes), preprocessing
         self.register_buffer("mean", torch.tensor(preprocessing.mean), persistent=False)
         self.register_buffer("std", torch.tensor(preprocessing.std), persistent=False)

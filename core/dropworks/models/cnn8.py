@@ -1,31 +1,61 @@
 """The 8-layer network of Inoue's Figures 8 and 9, with the defaults of Chainer."""
 
 import math
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from dropworks.models.network import Blueprint, Network
 
 _WIDTHS = (64, 96, 96, 128, 128, 192)
-_POOLED_BLOCKS = (1, 3)
+_POOLED_BLOCKS = (2, 4)
 _EPS = 2e-5
+
+
+class Stem(nn.Module):
+    """The first BatchNorm and convolution, computed so that the images need no gradient.
+
+    The norm's scale and shift move into the kernel. The shift acts on an added channel of ones,
+    which the convolution pads with zeros just as it would pad the shifted image.
+    """
+
+    def __init__(self, channels: int, width: int) -> None:
+        super().__init__()
+        self.norm = nn.BatchNorm2d(channels, _EPS)
+        self.convolution = nn.Conv2d(channels, width, 3, padding=1)
+
+    def forward(self, images: Tensor) -> Tensor:
+        norm, kernel = self.norm, self.convolution.weight
+        # So few channels don't fill a vector, so the norm is faster on planes.
+        standard = functional.batch_norm(
+            images.contiguous(),
+            norm.running_mean,
+            norm.running_var,
+            training=norm.training,
+            eps=_EPS,
+        )
+        inputs = functional.pad(standard, (0, 0, 0, 0, 0, 1), value=1)
+        shift = (kernel * norm.bias[:, None, None]).sum(1, keepdim=True)
+        kernel = torch.cat([kernel * norm.weight[:, None, None], shift], 1)
+        inputs = inputs.contiguous(memory_format=torch.channels_last)
+        return functional.conv2d(inputs, kernel, self.convolution.bias, padding=1)
 
 
 class Trunk(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.blocks = nn.Sequential()
-        for block, width in enumerate(_WIDTHS):
-            self.blocks.append(nn.BatchNorm2d(channels, _EPS))
-            self.blocks.append(nn.Conv2d(channels, width, 3, padding=1))
+        self.blocks = nn.Sequential(Stem(channels, _WIDTHS[0]), nn.ReLU(inplace=True))
+        for block, (before, width) in enumerate(pairwise(_WIDTHS), 2):
+            self.blocks.append(nn.BatchNorm2d(before, _EPS))
+            self.blocks.append(nn.Conv2d(before, width, 3, padding=1))
             # Pooling commutes with ReLU, and leaves it a quarter of the work.
             if block in _POOLED_BLOCKS:
                 self.blocks.append(nn.MaxPool2d(2, ceil_mode=True))
             self.blocks.append(nn.ReLU(inplace=True))
-            channels = width
         self.pool = nn.MaxPool2d(2, ceil_mode=True)
-        self.norm = nn.BatchNorm2d(channels, _EPS)
+        self.norm = nn.BatchNorm2d(_WIDTHS[-1], _EPS)
 
     def forward(self, images: Tensor) -> Tensor:
         return torch.flatten(self.norm(self.pool(self.blocks(images))), 1)

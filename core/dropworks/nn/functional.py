@@ -16,7 +16,8 @@ def dropout_samples(features: Tensor, p: float, samples: int) -> Tensor:
     shape = (samples, *features.shape)
     if p == 0:
         return features.expand(shape).contiguous()
-    return masks.random_mask(shape, p, features) * (features / (1 - p))
+    # With the axis in place, a single sample's gradient needs no pass to sum over it.
+    return masks.random_mask(shape, p, features) * (features / (1 - p)).unsqueeze(0)
 
 
 def dropconnect(features: Tensor, weight: Tensor, bias: Tensor | None, p: float) -> Tensor:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
@@ -43,7 +44,7 @@ class MultiSampleDropout(nn.Module):
                     f"{self.samples} samples of {batch}, got shape {tuple(tensor.shape)}: "
                     "take the loss outside the head, with multi_sample_loss"
                 )
-            return tensor.unflatten(0, (self.samples, batch))
+            return torch.unflatten(tensor, 0, (self.samples, batch))
 
         if not args and not kwargs and _starts_with_dropout(self.head):
             first, *rest = self.head.__iter__()  # type: ignore[operator]

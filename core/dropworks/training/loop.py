@@ -74,10 +74,9 @@ class Loop:
                 so_far.seconds += (took := time.perf_counter() - clock)
                 interval = self._poll(unpolled / took)
                 clock, unpolled = time.perf_counter(), 0
-            with team.holding_faults():
-                batch = next(feed)
-            if self._resident is None or batch is None:
-                team.agree()
+            # A worker that can't read a batch repeats its last one, until the poll raises.
+            with team.holding_faults() if batch else team.together():
+                batch = next(feed, batch)
             assert batch is not None
             seed_device(
                 self.device, derive(self.spec.training.seed, "masks", team.rank, position.step)

@@ -1,0 +1,67 @@
+"""Small runs, and ways to watch and compare them."""
+
+import numpy as np
+import torch
+
+from dropworks.training import Observer
+
+TIMINGS = {"seconds", "images_per_second"}
+
+
+def small(model="mlp", **sections):
+    """150 training digits, in 3 batches of 40 and one of 30."""
+    spec = {
+        "dataset": {"name": "digits", "train_limit": 200, "test_limit": 50, "validation": 0.25},
+        "model": {"name": model},
+        "training": {"epochs": 3, "batch_size": 40},
+        "resources": {"cpus_per_worker": 1, "gpus_per_worker": 0},
+    }
+    return spec | {name: spec.get(name, {}) | section for name, section in sections.items()}
+
+
+def save_images(path, train=24, test=8, val=0, side=8, channels=3, seed=0):
+    """An .npz data set of three classes that differ in brightness."""
+    random, arrays = np.random.default_rng(seed), {}
+    for role, count in {"train": train, "test": test, "val": val}.items():
+        if count:
+            labels = np.arange(count) % 3
+            noise = random.integers(150, size=(count, side, side, channels))
+            arrays[f"x_{role}"] = (noise + 40 * labels[:, None, None, None]).astype(np.uint8)
+            arrays[f"y_{role}"] = labels
+    np.savez(path, **arrays)
+
+
+class Watcher(Observer):
+    """Records what it is told, and stops the run at a step or after an epoch."""
+
+    def __init__(self, stop_at_step=None, stop_after_epoch=None):
+        self.stop_at_step, self.stop_after_epoch = stop_at_step, stop_after_epoch
+        self.steps, self.epochs, self.checkpoints, self.total_steps = [], [], [], None
+
+    def on_start(self, environment, total_steps):
+        self.total_steps = total_steps
+
+    def on_step(self, step):
+        self.steps.append(step)
+
+    def on_epoch(self, metrics, checkpoint):
+        self.epochs.append(metrics)
+        self.checkpoints += [checkpoint] if checkpoint else []
+
+    def on_checkpoint(self, checkpoint):
+        self.checkpoints.append(checkpoint)
+
+    def should_stop(self):
+        return self.stop_at_step in self.steps or self.stop_after_epoch == len(self.epochs)
+
+
+def numbers(*records):
+    return [record.model_dump(exclude=TIMINGS) for record in records]
+
+
+def assert_identical(result, expected, earlier=()):
+    assert numbers(*earlier, *result.metrics) == numbers(*expected.metrics)
+    assert numbers(result.summary) == numbers(expected.summary)
+    torch.testing.assert_close(
+        result.model.state_dict(), expected.model.state_dict(), rtol=0, atol=0
+    )

@@ -1,0 +1,80 @@
+"""What capturing the step on a GPU rests on, as far as a CPU can show it."""
+
+import pytest
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from dropworks.data.loading import load
+from dropworks.nn import masks
+from dropworks.spec import ExperimentSpec
+from dropworks.training import batches, preparation
+from dropworks.training.capture import should_capture
+from dropworks.training.step import Step
+from dropworks.training.team import Team
+from tests.core.training.runs import small
+
+CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
+PERIODIC = {"kind": "periodic", "rho": 40}
+
+
+@pytest.mark.parametrize(
+    ("model", "dropout", "optimizer"),
+    [
+        ("cnn8", {"samples": 6}, "adam"),
+        ("mlp", {"method": "dropconnect", "samples": 2}, "adamw"),
+        (
+            "mlp",
+            {"method": "malicious", "schedule": PERIODIC, "rescale": True, "samples": 2},
+            "sgd",
+        ),
+        ("poster_cnn", {"method": "malicious", "schedule": PERIODIC, "scope": "batch"}, "adam"),
+    ],
+)
+def test_one_recording_of_the_step_replays_every_later_step(
+    model, dropout, optimizer, tmp_path, monkeypatch
+):
+    """Tracing fails on any read by the host, and would freeze any value that is not a tensor."""
+    monkeypatch.setattr(masks, "_draws_on_the_host", lambda like: False)
+    augment = {"augment": {"crop": True, "flip": True}, "image_size": 8}
+    document = small(model, dataset=augment, dropout=dropout, optimizer={"name": optimizer})
+    spec = ExperimentSpec.parse(document)
+    data = load(
+        spec.dataset, image_size=8, data_dir=tmp_path, storage=None, progress=lambda _: None
+    )
+    eager, recorded = (
+        Step(
+            preparation.initial_model(spec, data, 8, resumed=False).train(),
+            Team(CPU),
+            torch.float32,
+        )
+        for _ in range(2)
+    )
+    rows = batches.draw_epoch(spec, data.train.labels, 0, 1).split(6)
+    rows[3][4:, batches.LABEL] = batches.IGNORED
+    settings = torch.tensor([[1e-3, 40, 6], [2e-3, 0, 6], [3e-3, 7, 6], [1e-4, 40, 4]])
+    replay = None
+    for number in range(4):
+        batch = batches.Batch(data.train.images, rows[number], settings[number])
+        torch.manual_seed(number)
+        eager(batch)
+        torch.manual_seed(number)
+        if replay:
+            with torch.no_grad():
+                replay(*batch)
+        else:
+            replay = make_fx(lambda *inputs: recorded(batches.Batch(*inputs)))(*batch)
+    operations = {str(node.target) for node in replay.graph.nodes}
+    assert "aten.bernoulli_.float" in operations
+    assert not [name for name in operations if "local_scalar" in name or "nonzero" in name]
+    torch.testing.assert_close(recorded.model.state_dict(), eager.model.state_dict())
+    torch.testing.assert_close(recorded.totals, eager.totals)
+
+
+def test_capture_is_chosen_from_the_spec_and_the_hardware():
+    cnn8, timm = (ExperimentSpec.parse(small(name)) for name in ("cnn8", "timm/resnet18"))
+    assert should_capture(cnn8, GPU, torch.bfloat16, 1, 500)
+    assert not should_capture(cnn8, GPU, torch.bfloat16, 1, 10)
+    assert not should_capture(cnn8, GPU, torch.bfloat16, 2, 500)
+    assert not should_capture(cnn8, GPU, torch.float16, 1, 500)
+    assert not should_capture(cnn8, CPU, torch.bfloat16, 1, 500)
+    assert not should_capture(timm, GPU, torch.bfloat16, 1, 500)

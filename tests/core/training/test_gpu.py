@@ -1,0 +1,96 @@
+"""These need a GPU and core alone: pytest --noconftest tests/core/training/test_gpu.py."""
+
+import pytest
+import torch
+
+from dropworks.errors import ExperimentError
+from dropworks.export import load_model
+from dropworks.training import hardware, job, train
+from dropworks.training.step import Step
+from tests.core.training.runs import Watcher, small
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+METHODS = [
+    {"samples": 8},
+    {"method": "dropconnect", "samples": 2},
+    {"method": "malicious", "samples": 2, "schedule": {"kind": "periodic", "rho": 5}},
+    {
+        "method": "malicious",
+        "scope": "batch",
+        "rescale": True,
+        "schedule": {"kind": "random", "rho": 5},
+    },
+]
+
+
+def on_gpu(model="mlp", **sections):
+    """Whole batches, and enough of them for the step to be captured."""
+    training = {"epochs": 8, "batch_size": 30} | sections.pop("training", {})
+    return small(model, **sections, training=training, resources={"gpus_per_worker": 1})
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "sgd"])
+@pytest.mark.parametrize("dropout", METHODS)
+def test_the_captured_step_equals_the_eager_one(dropout, optimizer, monkeypatch):
+    spec = on_gpu(
+        dataset={"augment": {"crop": True, "flip": True}},
+        dropout=dropout,
+        optimizer={"name": optimizer, "lr_schedule": "cosine"},
+        training={"precision": "float32"},
+    )
+    captured = train(spec)
+    monkeypatch.setattr(job, "should_capture", lambda *_: False)
+    eager = train(spec)
+    torch.testing.assert_close(
+        captured.model.state_dict(), eager.model.state_dict(), rtol=0, atol=1e-3
+    )
+    assert captured.summary.train_loss == pytest.approx(eager.summary.train_loss, rel=1e-3)
+
+
+@pytest.mark.parametrize("dropout", METHODS)
+def test_a_step_never_waits_for_the_device(dropout, monkeypatch):
+    def strict(step, batch):
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            take(step, batch)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    take = Step.__call__
+    monkeypatch.setattr(Step, "__call__", strict)
+    assert train(on_gpu("cnn8", dropout=dropout, training={"epochs": 1})).summary.step == 5
+
+
+@pytest.mark.parametrize("precision", [torch.bfloat16, torch.float16])
+def test_mixed_precision_learns_and_exports_to_the_cpu(precision, tmp_path, monkeypatch):
+    if precision == torch.bfloat16 and not torch.cuda.is_bf16_supported(including_emulation=False):
+        pytest.skip("this GPU has no bfloat16")
+    monkeypatch.setattr(hardware, "choose_precision", lambda *_: precision)
+    whole = {"train_limit": None, "test_limit": None}
+    result = train(
+        on_gpu("cnn8", dataset=whole, dropout={"samples": 8}, training={"batch_size": 100})
+    )
+    assert result.summary.test_error < 0.1
+    result.model.save(tmp_path / "model")
+    pixels = torch.randint(256, (4, 8, 8, 1), dtype=torch.uint8)
+    on_cpu = load_model(tmp_path / "model").logits(pixels)
+    torch.testing.assert_close(on_cpu, result.model.logits(pixels).cpu(), rtol=0.05, atol=0.1)
+
+
+def test_a_resumed_run_equals_an_undisturbed_one_to_rounding(tmp_path):
+    storage = pytest.importorskip("dropworks.storage").Storage(tmp_path)
+    spec = on_gpu(dropout={"samples": 4}, training={"precision": "float32"})
+    stopped = train(spec, storage=storage, observer=Watcher(stop_at_step=12))
+    resumed = train(spec, storage=storage, resume=stopped.checkpoint.key)
+    assert resumed.summary.test_loss == pytest.approx(train(spec).summary.test_loss, rel=1e-3)
+
+
+def test_running_out_of_memory_frees_it_for_the_next_job():
+    train(on_gpu())
+    held = torch.cuda.memory_allocated()
+    huge = on_gpu(dropout={"samples": 1024}, training={"batch_size": 150, "batch_repeats": 1024})
+    with pytest.raises(ExperimentError, match="out of memory"):
+        train(huge)
+    assert torch.cuda.memory_allocated() < held + 2**27
+    assert train(on_gpu()).summary.epoch == 8
