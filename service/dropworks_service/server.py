@@ -1,5 +1,6 @@
 """A running server: the API, the dispatcher and, unless one is given, its own Ray."""
 
+import gc
 import socket
 import threading
 import time
@@ -48,6 +49,8 @@ def running(
             settings.worker_url = local_url
             embedded = stack.enter_context(Supervisor(service))
         app = create_app(service)
+        gc.freeze()  # or each full collection walks every imported module, and stalls a request
+        stack.callback(gc.unfreeze)
         if embedded:
             embedded.wait()
         if trains:
