@@ -1,0 +1,49 @@
+"""The stock Ray stack, as a Job: a TorchTrainer that fits an MLP on digits, reporting once.
+
+It writes the time of its first step to the file that its argument names.
+"""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import ray
+import torch
+from ray import train
+from ray.train.backend import Backend
+from ray.train.torch import TorchConfig, TorchTrainer
+from sklearn.datasets import load_digits
+from torch import nn
+
+
+class Ungrouped(TorchConfig):
+    backend_cls = Backend  # one worker needs no group, whose store listens beyond loopback
+
+
+def loop(config) -> None:
+    pixels, labels = (torch.as_tensor(part) for part in load_digits(return_X_y=True))
+    pixels = pixels.float() / 16
+    hidden = [nn.Linear(64, 512), nn.ReLU(), nn.Dropout(0.3)]
+    hidden += [nn.Linear(512, 512), nn.ReLU(), nn.Dropout(0.3)]
+    model = nn.Sequential(*hidden, nn.Linear(512, 10))
+    optimizer = torch.optim.Adam(model.parameters())
+    Path(config["first_step"]).write_text(str(time.time()))
+    for _ in range(10):
+        for rows in torch.randperm(1294).split(100):
+            optimizer.zero_grad()
+            loss = nn.functional.cross_entropy(model(pixels[rows]), labels[rows])
+            loss.backward()
+            optimizer.step()
+    train.report({"loss": loss.item()})
+
+
+if __name__ == "__main__":
+    ray.init()  # inside a Job, this joins the private Ray that runs it
+    with tempfile.TemporaryDirectory() as folder:
+        TorchTrainer(
+            loop,
+            train_loop_config={"first_step": sys.argv[1]},
+            torch_config=Ungrouped(),
+            run_config=train.RunConfig(storage_path=folder),
+        ).fit()
