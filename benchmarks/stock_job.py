@@ -24,9 +24,9 @@ class Ungrouped(TorchConfig):
 def loop(config) -> None:
     pixels, labels = (torch.as_tensor(part) for part in load_digits(return_X_y=True))
     pixels = pixels.float() / 16
-    hidden = [nn.Linear(64, 512), nn.ReLU(), nn.Dropout(0.3)]
-    hidden += [nn.Linear(512, 512), nn.ReLU(), nn.Dropout(0.3)]
-    model = nn.Sequential(*hidden, nn.Linear(512, 10))
+    hidden = [nn.Linear(64, 256), nn.ReLU(), nn.Dropout(0.3)]
+    hidden += [nn.Linear(256, 256), nn.ReLU(), nn.Dropout(0.3)]
+    model = nn.Sequential(*hidden, nn.Linear(256, 10))
     optimizer = torch.optim.Adam(model.parameters())
     Path(config["first_step"]).write_text(str(time.time()))
     for _ in range(10):
