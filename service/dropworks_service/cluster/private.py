@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partialmethod
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,7 @@ def private_ray(
     for inherited in ("RAY_ADDRESS", "RAY_AUTH_TOKEN"):
         os.environ.pop(inherited, None)
     import ray
+    from ray._private.parameter import RayParams
     from ray._private.utils import write_ray_address
     from ray.cluster_utils import Cluster
 
@@ -82,6 +84,10 @@ def private_ray(
                 )
             context = ray.init(address=cluster.address, log_to_driver=False)
         else:
+            # `ray.init` has no argument for this port, and of two Rays on one machine, the one
+            # that finds it taken can start no Job.
+            any_port = partialmethod(RayParams.__init__, dashboard_agent_listen_port=0)
+            RayParams.__init__ = any_port  # type: ignore[method-assign, assignment]
             context = ray.init(
                 address="local",
                 num_cpus=nodes[0].cpus if nodes else None,
