@@ -22,11 +22,11 @@ def ray_job(server, sweep, suffix=""):
     return httpx.get(f"{dashboard}/api/jobs/{job}{suffix}", headers=headers, timeout=60).json()
 
 
-def drivers(server):
+def processes(server, name="dropworks_workers.sweep"):
     found = []
     for process in server.descendants():
         with suppress(psutil.Error):
-            found += [process] * ("dropworks_workers.sweep" in process.cmdline())
+            found += [process] * any(part.startswith(name) for part in process.cmdline())
     return found
 
 
@@ -57,8 +57,12 @@ def test_one_command_runs_a_grid_to_its_table_and_the_dashboard_shows_the_same(s
 def test_a_tpe_sweep_whose_driver_is_killed_ends_with_all_its_trials_run_once(server):
     space = {"optimizer.lr": {"log_uniform": [1e-4, 1e-1]}}
     sweep = server.client.submit(small_sweep(space=space, search="tpe", trials=6, concurrency=1))
+    trials, drivers = until(lambda: processes(server, "ray::QueuedTrial")), processes(server)
+    assert not any(
+        "libtorch" in part.path for each in trials + drivers for part in each.memory_maps()
+    )
     until(lambda: sweep.get().configurations_ended >= 4)
-    for driver in drivers(server):
+    for driver in drivers:
         driver.kill()
     before = {run.id for run in runs_of(server.client, sweep)}
     assert sweep.wait(240).status == "succeeded"
@@ -111,4 +115,4 @@ def test_pausing_stops_the_driver_and_the_runs_and_resuming_goes_on(server):
     until(lambda: run.get().step > step and ray_job(server, sweep)["status"] == "RUNNING")
     sweep.cancel()
     assert run.wait(60).status == "cancelled"
-    until(lambda: not drivers(server))
+    until(lambda: not processes(server))

@@ -19,7 +19,7 @@ def signed(value: float | None, measure: str) -> str:
     return f"{value * 100:+z.2f}" if measure.endswith("error") else f"{value:+z.4f}"
 
 
-def with_margin(estimate: Estimate, measure: str) -> str:
+def _with_margin(estimate: Estimate, measure: str) -> str:
     return plain(estimate.mean, measure) + _margin(estimate, measure)
 
 
@@ -58,10 +58,10 @@ def _line(row: Row, objective: str) -> list[str]:
     return [
         row.label + ("" if row.standing == "complete" else f" ({row.standing})"),
         str(row.n),
-        with_margin(row, objective),
+        _with_margin(row, objective),
         signed(gap.mean, objective) + _margin(gap, objective) if gap else versus,
         f"{gap.p_adjusted:.3f}" if gap and gap.p_adjusted is not None else _NOTHING,
-        with_margin(row.test_error, "error"),
+        _with_margin(row.test_error, "error"),
         reached if row.epochs_to_target else _NOTHING,
         f"{row.relative_step_time:.2f}×" if row.relative_step_time else _NOTHING,
     ]

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, func, insert, select, update
 
 from dropworks.comparison.statistics import estimate
-from dropworks.comparison.table import with_margin
+from dropworks.comparison.table import plain
 from dropworks.protocol import counted
 from dropworks.resources import Status
 from dropworks.spec import ExperimentSpec
@@ -91,7 +91,7 @@ def end_finished(connection: Connection, sweep: AnyRow, spec: SweepSpec) -> bool
         if trial.role == "confirmation":
             measure, scores = "test_error", group.test_errors
         if (score := estimate(list(scores.values()))).n:
-            parts.append(f"{measure} {with_margin(score, measure)} over {counted(score.n, 'seed')}")
+            parts.append(f"{measure} {plain(score.mean, measure)} over {counted(score.n, 'seed')}")
         if left_out := group.left_out:
             parts.append(
                 f"{counted(len(left_out), 'seed')} {left_out[0].status}: {left_out[0].reason}"
