@@ -1,6 +1,8 @@
 """Templates and static files, with the headers that confine them."""
 
-from importlib.metadata import version
+import re
+from functools import cache
+from importlib.metadata import distribution
 from pathlib import Path
 
 from fastapi import Response
@@ -9,7 +11,9 @@ from fastapi.staticfiles import StaticFiles
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 STATIC = StaticFiles(directory=Path(__file__).with_name("static"))
-PLOTLY_URL = f"/plotly-{version('plotly')}.js"
+_plotly = distribution("plotly")
+PLOTLY_URL = f"/plotly-{_plotly.version}.js"
+PLOTLY_FILE = Path(str(_plotly.locate_file("plotly/package_data/plotly.min.js")))
 
 # Plotly adds its rules to an empty <style> element, and draws saved images from blobs.
 _EMPTY = "'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='"
@@ -28,7 +32,14 @@ _TEMPLATES = Environment(
 )
 
 
+@cache
+def _map_style_ids() -> list[str]:
+    """Plotly adds inline styles for maps, against our policy, unless elements have these ids."""
+    return re.findall(r'getElementById\("([0-9a-f]{64})"\)', PLOTLY_FILE.read_text("utf-8"))
+
+
 def render(template: str, status: int = 200, **context: object) -> Response:
-    text = _TEMPLATES.get_template(f"{template}.html").render(plotly_url=PLOTLY_URL, **context)
+    context |= {"plotly_url": PLOTLY_URL, "map_style_ids": _map_style_ids}
+    text = _TEMPLATES.get_template(f"{template}.html").render(context)
     challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
     return HTMLResponse(text, status, _HEADERS | challenge)

@@ -1,7 +1,6 @@
 """Which page stands at which address."""
 
 from collections.abc import Awaitable, Callable
-from importlib.metadata import distribution
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.responses import FileResponse
@@ -11,7 +10,7 @@ from dropworks_service.api.dependencies import Bearer, TheService, authenticate
 from dropworks_service.api.problems import problem
 from dropworks_service.errors import Unauthorized
 from dropworks_service.pages import login
-from dropworks_service.pages.rendering import PLOTLY_URL, STATIC, render
+from dropworks_service.pages.rendering import PLOTLY_FILE, PLOTLY_URL, STATIC, render
 
 PAGES = {
     "/": "history",
@@ -53,10 +52,8 @@ async def get_login_style(request: Request) -> Response:
 
 @router.get(PLOTLY_URL, dependencies=[Depends(authenticate)])
 def get_plotly() -> Response:
-    path = distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
-    return FileResponse(
-        str(path), headers={"Cache-Control": "private, max-age=31536000, immutable"}
-    )
+    for_good = {"Cache-Control": "private, max-age=31536000, immutable"}
+    return FileResponse(PLOTLY_FILE, headers=for_good)
 
 
 def _not_found(request: Request, _: Exception) -> Response:

@@ -4,6 +4,7 @@ import { byId } from "./dom.js";
 
 export const API = "/api/v1";
 const RETRY_MS = 2000;
+const RECONNECT_MS = 700;
 
 /** A problem document. Any other error means that the server was not reached. */
 export class Refusal extends Error {
@@ -69,34 +70,36 @@ export async function poll(refresh, ms = 2000) {
  * Pass an experiment's or a sweep's events to `on`, until it has ended. Each stream begins with
  * `on.reset`, and a hidden tab holds none: a browser allows six connections to a server in all.
  */
-export function follow(path, on) {
-  let streamed = false;
-  return poll(async () => {
-    const work = await get(path);
-    if (streamed && !isActive(work) && work.status === streamed) return !work.finished_at;
-    on.reset();
-    streamed = await stream(`${API}${path}/events`, on);
-  }, 1000);
+export async function follow(path, on) {
+  let last = null;
+  while (!last?.finished_at) {
+    if ((await get(path)).status !== last?.status) {
+      on.reset();
+      last = await stream(`${API}${path}/events`, on);
+    }
+    await sleep(RECONNECT_MS);
+    await visible();
+  }
 }
 
-/** Resolves to the status that the stream ended on, or to false if it broke off. */
+/** Resolves to the state that the stream ended on, or to null if it broke off. */
 function stream(url, on) {
   return new Promise((resolve) => {
     const source = new EventSource(url);
-    const leave = () => document.hidden && close(false);
-    function close(status) {
+    const leave = () => document.hidden && close(null);
+    function close(state) {
       source.close();
       document.removeEventListener("visibilitychange", leave);
-      resolve(status);
+      resolve(state);
     }
     for (const kind of ["epoch", "log", "state"]) {
       source.addEventListener(kind, (event) => {
         const data = JSON.parse(event.data);
         on[kind]?.(data);
-        if (kind === "state" && !isActive(data)) close(data.status);
+        if (kind === "state" && !isActive(data)) close(data);
       });
     }
-    source.onerror = () => close(false);
+    source.onerror = () => close(null);
     document.addEventListener("visibilitychange", leave);
   });
 }

@@ -53,7 +53,7 @@ export const pairs = (entries) =>
 /** Headline numbers, each `[name, value, small print]`. */
 export const figures = (entries) =>
   h("dl.figures", entries.filter(Boolean).map(([name, value, note]) =>
-    h("div", h("dt", name), h("dd", value, note && h("small", " ", note)))));
+    h("div", h("dt", name), h("dd", value, note && h("small", note)))));
 
 export const refusal = (error) => h("div.notice.failed", { role: "alert" }, h("pre", error.message));
 

@@ -72,8 +72,9 @@ present({
     work.forked_from && h("a", { href: `/experiments/${work.forked_from}` }, `forked from ${work.forked_from}`),
     work.attempt > 1 && h("span", `attempt ${work.attempt}`),
   ],
-  actions: (work) => [
-    work.step > 0 && h("button", { onclick: () => fork(work) }, "Fork"),
+  actions: (work, epochs) => [
+    epochs.length > 0 && h("button", { onclick: () => fork(work) }, "Fork"),
+    epochs.length > 0 && h("a.button", { href: `${API}${path}/metrics/export`, download: true }, "Metrics CSV"),
     work.summary && h("a.button", { href: `${API}${path}/model`, download: true }, "Download model"),
   ],
   show(work, epochs) {

@@ -1,13 +1,13 @@
 // The figures of a comparison: intervals, mean curves, and the objective against each parameter.
 
 import { METRICS, inline, isError } from "./format.js";
-import { COLOURS, GREY, axis, epochAxis, literal, measureAxis } from "./plots.js";
+import { COLOURS, GREY, axis, epochAxis, literal, measureAxis, wrapped } from "./plots.js";
 
 const MAX_INTERVALS = 30;
 const natural = new Intl.Collator("en", { numeric: true }).compare;
 const written = (value) => (typeof value === "string" ? value : inline(value));
-const shortened = (text) => literal(text.length > 60 ? `${text.slice(0, 59)}…` : text);
-const nameOf = (row) => shortened(row.label) + (row.is_baseline ? " (baseline)" : "");
+const nameOf = (row, width) => wrapped(row.label + (row.is_baseline ? " (baseline)" : ""), width);
+const lines = (label) => label.split("<br>").length;
 const DASHED = { color: GREY, width: 1.5, dash: "dash" };
 
 /** The rows that get a line, with their colours, which stay put while the ranking shifts. */
@@ -30,6 +30,8 @@ export function intervals(comparison) {
   const scored = items.filter((row) => row.mean != null);
   const rows = scored.filter((row, rank) => rank < MAX_INTERVALS || row.is_baseline);
   const baseline = rows.find((row) => row.is_baseline);
+  const ticktext = rows.map((row) => nameOf(row, innerWidth < 600 ? 24 : 36));
+  const height = 70 + Math.max(rows.length, 4) * (10 + 16 * Math.max(...ticktext.map(lines)));
   function figure(name, title, xaxis, reference, estimateOf, scale) {
     const dot = (row, y) => {
       const [estimate, color] = [estimateOf(row), colours.get(row) ?? GREY];
@@ -37,17 +39,17 @@ export function intervals(comparison) {
       const error_x = estimate && errorBars([estimate], color, scale);
       return estimate && { x: [estimate.mean * scale], y: [y], error_x, marker, mode: "markers", name: nameOf(row), hoverinfo: "x+name" };
     };
-    const yaxis = { tickvals: rows.map((_, y) => y), ticktext: rows.map(nameOf), range: [rows.length - 0.5, -0.5], showline: false, fixedrange: true, ticklabelstandoff: 6 };
+    const yaxis = { tickvals: rows.map((_, y) => y), ticktext, range: [rows.length - 0.5, -0.5], showline: false, fixedrange: true, ticklabelstandoff: 6 };
     const shapes = reference == null ? [] : [{ type: "line", x0: reference, x1: reference, yref: "paper", y0: 0, y1: 1, line: DASHED, layer: "below" }];
-    const layout = { xaxis, yaxis, shapes, showlegend: false, height: 70 + 26 * Math.max(rows.length, 4) };
+    const layout = { xaxis, yaxis, shapes, showlegend: false, height };
     const cut = rows.length < scored.length ? ` (the best ${MAX_INTERVALS})` : "";
     return { name, title: title + cut, data: rows.map(dot).filter(Boolean), layout };
   }
   const [measure, inPoints] = [METRICS[objective], isError(objective)];
-  const gapAxis = axis(`${measure} minus the baseline's${inPoints ? ", in points" : ""}`, { hoverformat: inPoints ? "+.2f" : "+.4f" });
+  const gapAxis = axis(inPoints ? "Points of validation error" : measure, { hoverformat: inPoints ? "+.2f" : "+.4f" });
   return [
     figure("intervals", "Means with 95% intervals", measureAxis(measure, objective), baseline?.mean, (row) => row, 1),
-    figure("differences", "Paired differences: left of zero is better", gapAxis, 0, (row) => row.difference, inPoints ? 100 : 1),
+    figure("differences", "Paired differences from the baseline", gapAxis, 0, (row) => row.difference, inPoints ? 100 : 1),
   ].filter(({ data }) => data.length);
 }
 
@@ -72,7 +74,8 @@ export function curves(comparison, metric, logarithmic) {
       const outline = { x: [...x, ...x.toReversed()], y: [...band.high, ...floor.toReversed()] };
       return [{ ...shared, ...outline, mode: "lines", fill: "toself", fillcolor: `${color}20`, line: { width: 0 }, hoverinfo: "skip", showlegend: false }, line];
     });
-    const layout = { xaxis, yaxis, height: 360, showlegend: true, uirevision: `${metric} ${logarithmic}` };
+    const height = 280 + 12 * drawn.reduce((sum, [row]) => sum + lines(nameOf(row)), 0);
+    const layout = { xaxis, yaxis, height, showlegend: true, uirevision: `${metric} ${logarithmic}` };
     return { name: `${metric}-by-${against}`, title: `${METRICS[metric]} against ${against}`, data, layout };
   }
   const epochs = Math.max(...drawn.map(([row]) => row.curves.epochs.at(-1)));
@@ -87,7 +90,7 @@ function scale(path, values) {
   const place = (label) => (numeric ? parseFloat(label) : labels.indexOf(label));
   const places = labels.map(place);
   const few = !numeric || labels.length <= 8;
-  const ticks = few ? { tickvals: places, ticktext: labels.map(shortened) } : { ticksuffix: percent ? "%" : "" };
+  const ticks = few ? { tickvals: places, ticktext: labels.map((label) => wrapped(label, 18)) } : { ticksuffix: percent ? "%" : "" };
   const lowest = Math.min(...places);
   const evenly = places.toSorted((a, b) => a - b).every((at, i, all) => i < 2 || Math.abs(at - all[i - 1] - (all[1] - all[0])) < 1e-9);
   const type = lowest > 0 && Math.max(...places) / lowest >= 8 && !evenly ? "log" : "linear";
@@ -107,9 +110,11 @@ function series(rows, path) {
 export function parameters({ items, objective }) {
   const complete = items.filter((row) => row.mean != null && row.standing === "complete" && row.same_data);
   const mean = complete.find((row) => row.is_baseline)?.mean;
-  const label = { text: "baseline", textposition: "end", yanchor: "bottom", font: { size: 11, color: GREY } };
+  const label = { text: "baseline", textposition: "middle", yanchor: "bottom", font: { size: 11, color: GREY } };
   const shapes = mean == null ? [] : [{ type: "line", xref: "paper", x0: 0, x1: 1, y0: mean, y1: mean, line: DASHED, layer: "below", label }];
-  return [...new Set(complete.flatMap((row) => Object.keys(row.params)))].flatMap((path) => {
+  const paths = [...new Set(complete.flatMap((row) => Object.keys(row.params)))];
+  if (complete.length <= paths.length) return []; // too few to tell one parameter from another
+  return paths.flatMap((path) => {
     const rows = complete.filter((row) => row.params[path] != null);
     if (new Set(rows.map((row) => written(row.params[path]))).size < 2) return [];
     const { numeric, place, xaxis } = scale(path, rows.map((row) => row.params[path]));
@@ -117,11 +122,11 @@ export function parameters({ items, objective }) {
       const points = members.toSorted((a, b) => place(a.params[path]) - place(b.params[path]));
       const aside = numeric ? 0 : (index - (all.length - 1) / 2) * 0.07;
       return {
-        name: shortened(name) || "others",
+        name: wrapped(name) || "others",
         x: points.map((row) => place(row.params[path]) + aside),
         y: points.map((row) => row.mean),
         error_y: errorBars(points, `${COLOURS[index]}90`),
-        text: points.map(nameOf),
+        text: points.map((row) => nameOf(row)),
         hoverinfo: "y+text",
         mode: joined && numeric ? "lines+markers" : "markers",
         marker: { color: COLOURS[index], size: 7 },

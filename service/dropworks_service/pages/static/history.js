@@ -118,7 +118,7 @@ async function arrive() {
   const wanted = ["filter", "order_by"].map((name) => [name, (form[name].value = query().get(name) ?? "")]);
   for (const anchor of document.querySelectorAll("[data-export]")) {
     const search = new URLSearchParams([...wanted.filter(([, value]) => value), ["format", anchor.dataset.export]]);
-    anchor.href = `${API}/experiments/export?${search}`;
+    anchor.href = `${API}/${noun}s/export?${search}`;
   }
   const [problem] = (await refresh())?.errors ?? [];
   const input = problem && form[problem.field];

@@ -12,15 +12,22 @@ const CONFIG = { displayModeBar: false, showTips: false };
 const HEIGHT = 300;
 const dark = matchMedia("(prefers-color-scheme: dark)");
 
-const library = new Promise((resolve) => {
+let loading;
+const library = () => (loading ??= new Promise((resolve) => {
   const src = document.querySelector("meta[name=plotly]").content;
   document.head.append(h("script", { src, onload: () => resolve(window.Plotly) }));
-});
+}));
 
 /** Plotly reads tags, links among them, in every label. Users' text goes through this. */
 export const literal = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
-export const axis = (text, more) => ({ title: { text, standoff: 8 }, ...more });
+/** A literal label, broken into lines at spaces. */
+export function wrapped(text, width = innerWidth < 600 ? 38 : 64) {
+  const lines = text.match(new RegExp(`\\S.{0,${width - 1}}(?=\\s|$)|\\S{${width}}`, "gsu")) ?? [];
+  return lines.map(literal).join("<br>");
+}
+
+export const axis = (text, more) => ({ title: { text, standoff: 8, font: { size: 12 } }, ...more });
 
 export const measureAxis = (text, measure, more) =>
   axis(text, { ...(isError(measure) ? { tickformat: ".2~%", hoverformat: ".2%" } : { hoverformat: ".4f" }), ...more });
@@ -39,7 +46,7 @@ function themed({ data, layout }, theme) {
       paper_bgcolor: theme.paper,
       plot_bgcolor: theme.paper,
       hoverlabel: { bgcolor: theme.paper, bordercolor: theme.line, font: { color: theme.text }, namelength: -1 },
-      legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom" },
+      legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", tracegroupgap: 0, font: { size: 11 } },
       dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // a finger should scroll
       ...layout,
       xaxis: { ...frame, ...layout.xaxis },
@@ -60,7 +67,7 @@ class Plot {
   }
 
   async draw() {
-    const Plotly = await library;
+    const Plotly = await library();
     if (!this.node.isConnected) return;
     const { data, layout } = themed(this.figure, dark.matches ? DARK : LIGHT);
     this.width = this.area.clientWidth;
@@ -73,7 +80,7 @@ class Plot {
     const figure = themed(this.figure, LIGHT);
     const size = { width: 720, height: Math.max(figure.layout.height, 420), scale: format === "PNG" ? 2 : 1 };
     const options = { format: format.toLowerCase(), filename: this.name, ...size };
-    await (await library).downloadImage(figure, options).catch(() => toast("The plot could not be saved."));
+    await (await library()).downloadImage(figure, options).catch(() => toast("The plot could not be saved."));
   }
 }
 

@@ -26,7 +26,6 @@ present({
     const done = work.finished_at ? plural(ended(work), "run") : `${count(ended(work))} of ${plural(work.total_experiments, "run")} ended`;
     return [h("span", `${work.spec.search} of ${plural(work.configurations, "configuration")}`), h("a", { href: `/?${filter}` }, done)];
   },
-  actions: () => [],
   show(work) {
     const first = !sweep;
     sweep = work;

@@ -30,19 +30,19 @@ function actions(work, extra) {
   );
 }
 
-function heading(work, page) {
+function heading(work, epochs, page) {
   const facts = [
     badge(work.status),
     h("code", work.id),
     h("span", `by ${work.owner}`),
     moment(work.created_at),
     took(work) && h("span", `took ${took(work)}`),
-    page.facts?.(work),
+    page.facts(work),
     work.spec.tags.map((tag) => h("span.tag", tag)),
   ];
   const reason = work.status_reason?.replace(/^\w+(?= )/, (word) => word[0].toUpperCase() + word.slice(1));
   return [
-    h("div.heading", h("div", h("h1", work.name), h("p.facts", facts)), actions(work, page.actions(work))),
+    h("div.heading", h("div", h("h1", work.name), h("p.facts", facts)), actions(work, page.actions?.(work, epochs))),
     reason && h(`div.notice.${work.status}`, { role: "status" }, h("p", reason)),
   ];
 }
@@ -55,35 +55,33 @@ function showLog(lines) {
   if (atEnd) log.scrollTop = log.scrollHeight;
 }
 
-/** Keep the page up to date. `page` has `actions(work)`, `show(work, epochs)` and maybe `facts`. */
+/** Keep the page up to date. `page` has `show`, `facts` and maybe `actions`, of `(work, epochs)`. */
 export async function present(page) {
   let work, epochs, lines, timer;
-  let replaying = false;
+  let replaying = true;
+  const soon = () => (timer ??= setTimeout(redraw, replaying ? 0 : REDRAW_MS));
   function redraw() {
     timer = null;
+    if (replaying) return;
     document.title = `${work.name} · Dropworks`;
     byId("details").hidden = false;
-    fill(byId("heading"), heading(work, page));
+    fill(byId("heading"), heading(work, epochs, page));
     fill(byId("spec"), yaml(work.spec));
-    if (replaying) return;
     showLog(lines);
     page.show(work, epochs);
   }
   try {
     await follow(path, {
       reset: () => ([epochs, lines, replaying] = [[], [], true]),
-      epoch: (metrics) => {
-        epochs.splice(metrics.epoch - 1, Infinity, metrics);
-        timer ??= setTimeout(redraw, REDRAW_MS);
-      },
+      epoch: (metrics) => epochs.splice(metrics.epoch - 1, Infinity, metrics),
       log: (line) => {
-        lines.push(line.text);
-        timer ??= setTimeout(redraw, REDRAW_MS);
+        lines.push(line.text); // each epoch has one, so this redraws the curves too
+        soon();
       },
       // A stream's first state follows all that has happened so far.
       state: (state) => {
+        soon();
         [work, replaying] = [state, false];
-        timer ??= setTimeout(redraw, timer === undefined ? 0 : REDRAW_MS);
       },
     });
   } catch (error) {
