@@ -3,10 +3,11 @@
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import IO, BinaryIO, NamedTuple
 
 from pyarrow import fs
 
@@ -62,26 +63,19 @@ class Storage:
         with self.open(key) as file:
             return file.read()
 
-    @contextmanager
-    def create(self, key: str, *, private: bool = False) -> Iterator[BinaryIO]:
+    def create(self, key: str, *, private: bool = False) -> AbstractContextManager[IO[bytes]]:
         """Write a file, which appears under its key only once it is whole."""
-        folder, _, name = key.rpartition("/")
-        partial = f"{folder}/.{name}.{secrets.token_hex(4)}.partial".lstrip("/")
-        try:
-            if path := self.local_path(partial):
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.touch(0o600 if private else 0o666)
-                with path.open("wb") as file:
-                    yield file
-                    file.flush()
-                    os.fsync(file.fileno())
-            else:
-                with self._files.open_output_stream(self._path(partial), compression=None) as file:
-                    yield file
-            self._files.move(self._path(partial), self._path(key))
-        except BaseException:
-            self.delete(partial)
-            raise
+        path = self.local_path(key)
+        return _renaming(path, private) if path else self._uploading(key)
+
+    @contextmanager
+    def _uploading(self, key: str) -> Iterator[IO[bytes]]:
+        # Closing an upload publishes it, even after an error, and S3 can't rename past 5 GB.
+        with tempfile.SpooledTemporaryFile(8 * _COPY_CHUNK) as file:
+            yield file
+            file.seek(0)
+            with self._files.open_output_stream(self._path(key), compression=None) as upload:
+                shutil.copyfileobj(file, upload, _COPY_CHUNK)
 
     def write(self, key: str, content: bytes, *, private: bool = False) -> None:
         with self.create(key, private=private) as file:
@@ -100,3 +94,18 @@ class Storage:
 
     def _path(self, key: str) -> str:
         return f"{self._root}/{key}"
+
+
+@contextmanager
+def _renaming(path: Path, private: bool) -> Iterator[IO[bytes]]:
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        partial.touch(0o600 if private else 0o666)
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
