@@ -1,11 +1,12 @@
 """The server's settings, and the secrets that it keeps in its home."""
 
+import re
 import secrets
 from pathlib import Path
 from typing import Annotated, Literal
 
 from filelock import FileLock
-from pydantic import BeforeValidator, Field, PositiveFloat, SecretStr
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, SecretStr
 from pydantic_settings import NoDecode
 
 from dropworks.settings import Settings
@@ -15,9 +16,16 @@ def _split(value: object) -> object:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
+def _without_credentials(location: str) -> str:
+    if re.match(r"\w+://[^?]*:[^?]*@", location):
+        advice = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY here and on Ray's nodes"
+        raise ValueError(f"holds credentials, which Ray would show and log: {advice}")
+    return location
+
+
 class ServerSettings(Settings):
     database_url: SecretStr | None = None
-    storage: str | None = None
+    storage: Annotated[str, AfterValidator(_without_credentials)] | None = None
     ray_address: Annotated[str, Field(pattern=r"^https?://")] | None = None
     ray_token: SecretStr | None = None
     ray_dashboard_url: str | None = None
