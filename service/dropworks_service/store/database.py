@@ -102,5 +102,7 @@ def _postgresql(url: URL) -> Engine:
     # Compiling a query, or starting workers for it, takes longer than searching the history.
     settings = "idle_in_transaction_session_timeout=30s jit=off max_parallel_workers_per_gather=0"
     options = {"connect_timeout": 5, "options": " ".join(f"-c {s}" for s in settings.split())}
+    # Without these, a database whose host has vanished holds every request for 15 minutes.
+    options |= {"keepalives_idle": 5, "keepalives_interval": 2, "tcp_user_timeout": 15_000}
     url = url.set(drivername="postgresql+psycopg")
     return create_engine(url, connect_args=options, pool_pre_ping=True, **_POOL)
