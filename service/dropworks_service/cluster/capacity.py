@@ -50,6 +50,8 @@ class Capacity:
         """Fill in a request's defaults, or refuse what the cluster can't meet."""
         if not self.nodes and not can_grow:
             raise Unavailable("The server has not reached Ray yet, so its resources are unknown.")
+        if not any(node.cpus for node in self.nodes) and not can_grow:  # as after a head's restart
+            raise Unavailable("No node with CPUs has joined Ray yet. Try again shortly.")
         gpus = request.gpus_per_worker
         if gpus is None:
             gpus = float(any(node.gpus for node in self.nodes))

@@ -23,6 +23,8 @@ class Runner:
 class Plan:
     served: int = 0
     """How many experiments from the head of the queue have a runner, or will."""
+    slow: bool = False
+    """Whether one of those runners should have started by now."""
     start: list[Shape] = field(default_factory=list)
     retire: list[Runner] = field(default_factory=list)
     spare: list[Runner] = field(default_factory=list)
@@ -36,21 +38,20 @@ def plan(capacity: Capacity, runners: Sequence[Runner], queue: Sequence[Shape]) 
     taken = [runner.shape for runner in runners if runner.busy]
     idle = [runner for runner in runners if not runner.busy]
     result = Plan(spare=sorted(idle, key=lambda runner: (not runner.ready, runner.idle_for)))
-    crowded = False
     for shape in queue:
         if not capacity.holds([*taken, shape]):
             break
         if match := next((runner for runner in result.spare if runner.shape == shape), None):
             result.spare.remove(match)
             # Ray may have packed the nodes otherwise than `holds` does.
-            crowded |= not match.ready and match.idle_for > _SLOW_START_SECONDS
+            result.slow |= not match.ready and match.idle_for > _SLOW_START_SECONDS
         else:
             result.start.append(shape)
         taken.append(shape)
         result.served += 1
 
     placed = [runner for runner in result.spare if runner.ready or capacity.holds([runner.shape])]
-    while placed and (crowded or not capacity.holds([*taken, *(r.shape for r in placed)])):
+    while placed and (result.slow or not capacity.holds([*taken, *(r.shape for r in placed)])):
         result.retire.append(placed.pop())
         result.spare.remove(result.retire[-1])
     return result

@@ -14,6 +14,7 @@ from dropworks_service.store.tables import experiments
 
 _LOOK_AHEAD = 256
 _MAX_LISTED = 1000
+_WHY_SLOW = ": the nodes may be busy with other work, or unable to reach DROPWORKS_WORKER_URL"
 
 _shape = experiments.c.workers, experiments.c.cpus, experiments.c.gpus
 _queued = experiments.c.status == Status.QUEUED
@@ -67,19 +68,19 @@ class Waiting:
             return "waiting for Ray, which is not running"
         if not row.fits:
             return f"waiting for nodes: it needs {shape}, and the cluster has {self._seen.capacity}"
-        served, first_unserved = self._prospects
+        served, first_unserved, slow = self._prospects
         if row.id in served:
-            return "waiting for its runner to start"
+            return "waiting for its runner to start" + _WHY_SLOW * slow
         if first_unserved in (row.id, None):
             return f"waiting for {shape} to come free"
         return f"waiting behind {first_unserved}, which is ahead in the queue"
 
     @cached_property
-    def _prospects(self) -> tuple[set[str], str | None]:
+    def _prospects(self) -> tuple[set[str], str | None, bool]:
         line = front(self._connection)
-        served = plan(self._seen.capacity, jobs.runners(self._connection), [*line.values()]).served
-        ids = list(line)
-        return set(ids[:served]), next(iter(ids[served:]), None)
+        planned = plan(self._seen.capacity, jobs.runners(self._connection), [*line.values()])
+        ids, served = list(line), planned.served
+        return set(ids[:served]), next(iter(ids[served:]), None), planned.slow
 
 
 def overview(connection: Connection) -> Queue:
