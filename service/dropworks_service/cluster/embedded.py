@@ -24,7 +24,7 @@ from dropworks_service.errors import StartupError
 _VITAL = {"gcs_server", "raylet"}
 
 
-class _Descendants:
+class Descendants:
     """The processes that one process has started. Some of Ray's outlive it by a minute."""
 
     def __init__(self, pid: int) -> None:
@@ -73,7 +73,7 @@ class EmbeddedRay:
                 stderr=log,
                 start_new_session=True,  # so that Ctrl-C reaches the server only
             )
-        self._descendants = _Descendants(self.process.pid)
+        self._descendants = Descendants(self.process.pid)
 
     def wait(self) -> str:
         assert self.process.stdout
@@ -105,7 +105,7 @@ def _own_ray(nodes: list[dict[str, int]], port: int | None) -> None:
     """Run Ray until the parent goes, which closes our input, or until a part of Ray dies."""
     ready = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    descendants = _Descendants(os.getpid())
+    descendants = Descendants(os.getpid())
     try:
         with private_ray(Path.cwd(), nodes=[Node(**n) for n in nodes], dashboard_port=port) as ray:
             children = psutil.Process().children()

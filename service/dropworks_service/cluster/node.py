@@ -1,0 +1,114 @@
+"""Runs one node of a Ray cluster in the foreground, behind a token and without telemetry.
+
+It ends when any part of the node dies, so that whatever supervises it starts the whole again.
+`ray start` can't do this job: it refuses to join a cluster on loopback.
+"""
+
+import os
+import signal
+import sys
+import time
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from dropworks_service.cluster.embedded import Descendants
+from dropworks_service.cluster.private import private_environment
+from dropworks_service.settings import ServerSettings, ray_token_file
+
+_OBJECT_STORE_BYTES = 200 * 2**20  # neither data nor weights pass through it
+
+
+def main(
+    join: Annotated[
+        str | None, typer.Option(help="The head's HOST:PORT. Without it, this is the head.")
+    ] = None,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. 0.0.0.0 lets other machines in.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(help="Where the head takes other nodes.")] = 6379,
+    dashboard_port: Annotated[int, typer.Option(help="The head's dashboard and Jobs.")] = 8265,
+    health_port: Annotated[int, typer.Option(help="Answers /api/healthz.")] = 52365,
+    cpus: Annotated[int | None, typer.Option(min=0, help="By default, all.")] = None,
+    gpus: Annotated[int | None, typer.Option(min=0, help="By default, all.")] = None,
+) -> None:
+    """Run a node of a Ray cluster. All nodes and the server share DROPWORKS_RAY_TOKEN."""
+    try:
+        address = ip_address(host)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--host") from None
+    _prepare(loopback=address.is_loopback)
+    options: dict[str, Any] = {
+        "node_ip_address": None if address.is_unspecified else host,
+        "num_cpus": cpus,
+        "num_gpus": gpus,
+        "dashboard_agent_listen_port": health_port,
+        "object_store_memory": _OBJECT_STORE_BYTES,
+        # Nodes that shared a folder on one machine would race for the names of their sockets.
+        "temp_dir": f"{os.environ.get('RAY_TMPDIR', '/tmp')}/ray-{health_port}",
+    }
+    if join is None:
+        options |= {"gcs_server_port": port, "include_dashboard": True, "no_monitor": True}
+        options |= {"dashboard_host": host, "dashboard_port": dashboard_port}
+    _run(join, options)
+
+
+def _prepare(*, loopback: bool) -> None:
+    settings = ServerSettings()
+    if settings.ray_token is None:
+        sys.exit("Set DROPWORKS_RAY_TOKEN to a secret, the same on every node and on the server.")
+    settings.make_home()
+    home = settings.home / "node"
+    os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))  # HOME is about to change
+    os.environ.update(private_environment(home, loopback=loopback))
+    ray_token_file(home).write_text(settings.ray_token.get_secret_value())
+    # Jobs inherit this environment, and must hold neither the database's address nor a token.
+    for name in list(os.environ):
+        if name.startswith("DROPWORKS_") or name in ("RAY_ADDRESS", "RAY_AUTH_TOKEN"):
+            del os.environ[name]
+
+
+def _run(join: str | None, options: dict[str, Any]) -> None:
+    from ray._private import services
+    from ray._private.node import Node
+    from ray._private.parameter import RayParams
+    from ray._private.utils import write_ray_address
+
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop, lambda *_: sys.exit(0))
+    descendants = Descendants(os.getpid())
+    try:
+        parameters = RayParams(gcs_address=join, min_worker_port=0, max_worker_port=0, **options)
+        parameters.update_if_absent(node_ip_address=services.get_node_ip_address(join))
+        node = Node(parameters, head=join is None, shutdown_at_exit=False)
+        # Without this, a Job's driver connects to whichever Ray on the machine it finds first.
+        write_ray_address(node.gcs_address, node.get_temp_dir_path())
+        print(f"This node is part of the Ray cluster at {node.gcs_address}", flush=True)
+        while not (dead := node.dead_processes()):
+            if join and _head_is_new(node):
+                sys.exit("Ray's head was restarted, so this node has to join it again.")
+            descendants.note()
+            time.sleep(1)
+        sys.exit(f"Ray's {dead[0][0]} has ended. Its log is in {node.get_logs_dir_path()}.")
+    finally:
+        descendants.note()
+        descendants.kill()
+
+
+def _head_is_new(node: Any) -> bool:
+    """Ray itself would spend a minute on a head that will never know this node again."""
+    from ray.exceptions import RayError
+
+    try:
+        node.get_gcs_client().internal_kv_exists(b"", None, timeout=2)
+    except RayError as error:
+        return "WrongClusterID" in str(error)
+    return False
+
+
+if __name__ == "__main__":
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    app.command()(main)
+    app()
