@@ -33,12 +33,12 @@ def endless(**changes):
     return merged(small(training={"epochs": 100_000}), changes)
 
 
-def until(condition, timeout=120):
+def until(condition, timeout=120, pause=0.05):
     """Wait for a condition, and return its value."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.05)
+        time.sleep(pause)
     return value
 
 
