@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
+from fastapi import Path as InPath
 from fastapi.concurrency import run_in_threadpool
 
 from dropworks.data import listing, uploads
@@ -17,6 +18,8 @@ from dropworks_service.errors import Conflict, NotFound
 from dropworks_service.store import experiments
 
 router = APIRouter(tags=["models and data"])
+
+UploadName = Annotated[DatasetName, InPath(description="The upload's name.")]
 
 _FILE = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 
@@ -63,7 +66,7 @@ async def upload_dataset(
 
 
 @router.delete("/datasets/{name}", status_code=204)
-def delete_dataset(service: TheService, name: DatasetName) -> None:
+def delete_dataset(service: TheService, name: UploadName) -> None:
     """Remove an upload. Finished experiments and their models stay."""
     with service.database.read() as connection:
         if user := experiments.unfinished_on(connection, name):

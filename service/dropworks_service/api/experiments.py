@@ -55,6 +55,7 @@ def list_experiments(
 
 @router.get("/{id}")
 def get_experiment(service: TheService, id: Id) -> Experiment:
+    """One experiment, with its spec, its status and its result."""
     with service.database.read() as connection:
         return _shown(service, connection, experiments.get(connection, id))
 

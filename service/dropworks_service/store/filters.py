@@ -12,7 +12,7 @@ from lark import Token, Tree
 from sqlalchemy import and_, case, exists, false, func, not_, or_, true
 
 from dropworks.spec.base import suggest
-from dropworks_service.store import fields
+from dropworks_service.store import fields, tables
 from dropworks_service.store.cursors import Key
 from dropworks_service.store.fields import Field, Kind
 from dropworks_service.store.grammar import Clause
@@ -20,6 +20,7 @@ from dropworks_service.store.values import Source, Sql, Value
 
 MAX_DEPTH = 12
 MAX_CONDITIONS = 64
+MAX_PATTERN = 250
 MAX_ORDER_FIELDS = 8
 
 _SORTED_LENGTH = 200  # of text without a limit of its own, so that a page's token has one
@@ -31,6 +32,7 @@ _INEQUALITIES: dict[str, Callable[[Sql, Sql], Sql]] = {
 }
 _UNEQUAL = ("!=", "<>")
 _PERCENTAGE = re.compile(r"\s*([0-9]*\.?[0-9]+)\s*%\s*")
+_TIME = re.compile(r"\d{4}-\d\d-\d\d(?P<time>[T ].+)?")
 _MICROSECOND, _DAY = 1e-6, 86400
 
 
@@ -54,7 +56,7 @@ def order(source: Source, text: str) -> list[Key]:
         descending = any(each.type == "DESC" for each in direction)
         for kind in field.kinds:
             sql = source.value(field).read(kind)
-            if kind is Kind.TEXT and (field.keys[0] == "status_reason" or len(field.keys) > 3):
+            if kind is Kind.TEXT and (path == "status_reason" or source.table is tables.sweeps):
                 sql = func.substr(sql, 1, _SORTED_LENGTH)
             keys.append(Key(sql, descending, is_text=kind is Kind.TEXT))
     return keys
@@ -121,7 +123,8 @@ class _Filter:
         if form == "likeness":
             if Kind.TEXT not in field.kinds:
                 self._clause.fail(path, f"{path} is not text: compare it with {field.kinds[0]}")
-            pattern = _unquoted(given[0])
+            if len(pattern := _unquoted(given[0])) > MAX_PATTERN:
+                self._clause.fail(given[0], f"a pattern has at most {MAX_PATTERN} characters")
             return self._holds(path, field, lambda v: _settled(field, v, v.is_like(pattern)))
         return self._compare(path, field, sign, given)
 
@@ -164,12 +167,11 @@ class _Filter:
             return Kind.BOOLEAN, float(token.type == "TRUE")
         if token.type == "TEXT" and Kind.TEXT in field.kinds:
             return Kind.TEXT, text
-        if token.type == "TEXT" and Kind.TIME in field.kinds:
+        if token.type == "TEXT" and Kind.TIME in field.kinds and (date := _TIME.fullmatch(text)):
             with suppress(ValueError):
-                time = datetime.fromisoformat(text.strip())
+                time = datetime.fromisoformat(text)
                 start = time.replace(tzinfo=time.tzinfo or UTC).timestamp() - _MICROSECOND / 2
-                is_day = len(text.strip()) <= len("2027-01-31")
-                return Kind.TIME, (start, start + (_DAY if is_day else _MICROSECOND))
+                return Kind.TIME, (start, start + (_MICROSECOND if date["time"] else _DAY))
         return self._clause.fail(token, f"compare {path} with {' or '.join(field.kinds)}")
 
     def _number(self, token: Token, text: str) -> float:

@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import pytest
 from sqlalchemy import delete, event
 
@@ -145,6 +148,9 @@ def test_every_field_can_be_searched_up_to_the_limits(database):
         deep = f"name != '' {'or' if level % 2 else 'and'} ({deep})"
     assert len(names(database, deep)) > 0
     assert len(names(database, f"spec.optimizer.lr not in ({','.join('1' * 1900)})")) == 5
+    add(database, "a" * 200)
+    assert names(database, f"name like '{'%a' * 124}%b'") == []
+    assert names(database, f"name like '{'%_' * 125}'") == ["a" * 200]
     assert names(database, "name = 'x''; drop table experiments; --'") == []
 
 
@@ -164,11 +170,14 @@ def test_every_field_can_be_searched_up_to_the_limits(database):
         ("summary = 1", "is a section: name a field in it, such as summary.epoch"),
         ("summary = null", "write `is null`"),
         ("created_at > '01/02/2027'", "an ISO date or time"),
+        ("created_at > '2027-02-30'", "an ISO date or time"),
+        ("created_at > '2027-01-31+01:00'", "an ISO date or time"),
         ("name = ['a']", "a list in brackets goes after `in`"),
         ("name = 'it", "at character 8: this quote is never closed"),
         ("name = \u2018it\u2019", "at character 8: .* straight quotes"),
-        ("(name = 'a'", "at the end: expected `\\)`, `and` or `or`"),
+        ("(name = 'a'", "at the end: expected `\\)`"),
         ("name = 'a' name = 'b'", "at character 12: expected `and`, `or` or the end"),
+        pytest.param(f"name like '{'%' * 251}'", "at most 250 characters", id="pattern"),
         pytest.param("not " * 900 + "name = 'a'", "limit of 12 levels", id="deep"),
         pytest.param(" or ".join(["name = 'a'"] * 65), "limit of 64 conditions", id="long"),
     ],
@@ -190,3 +199,11 @@ def test_a_bad_filter_is_told_where_and_why(text, message):
 def test_a_bad_order_is_told_where_and_why(text, message):
     with pytest.raises(SpecError, match=f"^order_by: .*{message}"):
         filters.order(Source(tables.experiments, is_sqlite=True), text)
+
+
+def test_the_manuals_filters_are_valid():
+    manual = (Path(__file__).parents[3] / "docs/history.md").read_text()
+    examples = re.findall(r"^\| `(.+?)` \|", manual.split("\n## ")[2], re.MULTILINE)
+    assert len(examples) > 10
+    for example in examples:
+        filters.condition(Source(tables.experiments, is_sqlite=True), example)

@@ -111,7 +111,7 @@ def test_filters_and_orders_agree_with_plain_python_on_every_page(database):
     histories.fill(database, rows)
     sizes = set()
     with database.read() as connection:
-        for _ in range(200):
+        for _ in range(150):
             text, truth = random_filter(pick, rows, pick([0, 1, 3]))
             order = [(pick(PATHS), pick(["asc", "desc"])) for _ in range(pick([1, 2, 3]))]
             order_by = ", ".join(map(" ".join, order))

@@ -1,0 +1,100 @@
+"""An MLflow tracking server on loopback, holding the same runs as the history's benchmark."""
+
+import os
+import signal
+import sqlite3
+import subprocess
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from dropworks.records import EpochMetrics
+from tests.support.servers import free_port, until
+
+CURVES = [name for name in EpochMetrics.model_fields if name not in ("epoch", "step")]
+
+_STATUSES = {"succeeded": "FINISHED", "failed": "FAILED", "paused": "SCHEDULED"}
+_OFFLINE = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "DO_NOT_TRACK": "true",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+}
+
+
+@contextmanager
+def serving(program: str, folder: Path) -> Iterator[httpx.Client]:
+    port = free_port()
+    command = [program, "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    command += ["--backend-store-uri", f"sqlite:///{folder}/mlflow.db"]
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    server = subprocess.Popen(
+        command, cwd=folder, env=os.environ | _OFFLINE, start_new_session=True, **quiet
+    )
+    try:
+        with httpx.Client(base_url=f"http://127.0.0.1:{port}/api/2.0/mlflow", timeout=60) as http:
+
+            def answers() -> httpx.Response | None:
+                assert server.poll() is None, f"{' '.join(command)} ended"
+                with suppress(httpx.TransportError):
+                    return http.get("/experiments/get", params={"experiment_id": "0"})
+
+            until(answers).raise_for_status()
+            yield http
+    finally:
+        os.killpg(server.pid, signal.SIGTERM)
+        server.wait()
+
+
+def _flat(document: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in document.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield prefix + key, value
+
+
+def fill(folder: Path, runs: Iterable[dict[str, Any]], curve: Iterable[dict[str, Any]]) -> None:
+    """The spec becomes parameters, the summary metrics, and the tags and the environment tags."""
+    with closing(sqlite3.connect(folder / "mlflow.db")) as database, database:
+
+        def add(table: str, columns: str, rows: Iterable[tuple[Any, ...]]) -> None:
+            marks = ", ".join("?" for _ in columns.split(", "))
+            database.executemany(f"INSERT INTO {table} ({columns}) VALUES ({marks})", rows)
+
+        points = "run_uuid, key, value, step, timestamp, is_nan"
+        for run in runs:
+            id, end = run["id"], run["finished_at"] and int(run["finished_at"] * 1000)
+            about = run["name"], run["owner"], _STATUSES.get(run["status"], "KILLED")
+            add(
+                "runs",
+                "run_uuid, name, user_id, status, start_time, end_time, "
+                "experiment_id, lifecycle_stage, source_type, artifact_uri",
+                [(id, *about, int(run["created_at"] * 1000), end, 0, "active", "LOCAL", "")],
+            )
+            tags = dict.fromkeys(run["spec"]["tags"], "true") | (run["environment"] or {})
+            for table, values in (("params", run["spec"]), ("tags", tags)):
+                add(table, "run_uuid, key, value", [(id, k, str(v)) for k, v in _flat(values)])
+            results = [(id, key, value, 0, 0, False) for key, value in _flat(run["summary"] or {})]
+            add("latest_metrics", points, results)
+        for each in curve:
+            id, epoch = each["experiment_id"], each["epoch"]
+            add("metrics", points, [(id, key, each[key], epoch, epoch, False) for key in CURVES])
+        database.execute("ANALYZE")  # some of its searches are many times slower without
+
+
+def names(http: httpx.Client, filter: str, order_by: str) -> list[str]:
+    """Of the first page of 50."""
+    query = {"experiment_ids": ["0"], "max_results": 50, "filter": filter}
+    response = http.post("/runs/search", json=query | {"order_by": [order_by] if order_by else []})
+    return [run["info"]["run_name"] for run in response.raise_for_status().json()["runs"]]
+
+
+def curves(http: httpx.Client, run: str, *keys: str) -> list[list[float]]:
+    queries = [{"run_id": run, "metric_key": key, "max_results": 25_000} for key in keys]
+    answers = [http.get("/metrics/get-history", params=query).json() for query in queries]
+    return [[point["value"] for point in answer["metrics"]] for answer in answers]
