@@ -1,0 +1,1 @@
+"""Tests on a cluster: the services of docker-compose.yml, run as processes."""

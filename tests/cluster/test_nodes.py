@@ -1,0 +1,54 @@
+"""Work on several nodes, which come and go."""
+
+import pytest
+
+from dropworks.client import ApiError
+from tests.cluster.undisturbed import untimed
+from tests.support.servers import endless, small
+
+pytestmark = pytest.mark.timeout(600)
+
+
+def test_two_workers_span_the_nodes_and_outlive_the_loss_of_one(stack):
+    spec = small(resources={"workers": 2}, training={"epochs": 8, "batch_size": 50})
+    disturbed, undisturbed = stack.client.submit(spec), stack.client.submit(spec)
+    stack.trains(disturbed, steps=30)
+    _, *workers = stack.runner_of(disturbed)
+    for node in ("cpu-worker", "second-cpu-worker"):
+        assert len(set(workers) & set(stack[node].processes())) == 1
+
+    stack["second-cpu-worker"].kill()
+    stack.until(lambda: "waiting for nodes" in (disturbed.get().status_reason or ""))
+    with pytest.raises(ApiError, match="the cluster has 1 CPU and 0 GPUs on 2 nodes"):
+        stack.client.submit(spec)
+    stack.heal()
+
+    ended = [stack.ended(disturbed), stack.ended(undisturbed)]
+    assert [(each.status, each.attempt) for each in ended] == [("succeeded", 2), ("succeeded", 1)]
+    assert untimed(*disturbed.metrics()) == untimed(*undisturbed.metrics())
+    assert untimed(ended[0].summary) == untimed(ended[1].summary)
+
+
+def test_a_cluster_that_can_grow_is_asked_for_a_gpu_which_two_halves_then_share(stack):
+    half = endless(resources={"gpus_per_worker": 0.5}, training={"batch_size": 8})
+    with pytest.raises(ApiError, match="the cluster has 2 CPUs and 0 GPUs"):
+        stack.client.submit(half)
+    stack["api"].restart(DROPWORKS_CLUSTER_CAN_GROW="true")
+    try:
+        first, second, third = (stack.client.submit(half) for _ in range(3))
+        stack.until(lambda: "waiting for nodes" in first.get().status_reason)
+        assert stack.ended(stack.client.submit(small())).status == "succeeded"
+        # A pending placement group is what an autoscaler acts on.
+        [wanted] = stack.until(lambda: stack.listed("placement_groups", state="PENDING"))
+        assert wanted["bundles"][0]["unit_resources"]["GPU"] == 0.5
+
+        stack["gpu-worker"].start()
+        stack.until(stack["gpu-worker"].is_healthy)
+        for handle in (first, second):
+            stack.trains(handle)
+            assert stack.runner_of(handle)[1] in stack["gpu-worker"].processes()
+        assert third.get().status_reason == "waiting for 1 CPU and 0.5 GPUs to come free"
+        first.cancel()
+        assert stack.trains(third).attempt == 1
+    finally:
+        stack["api"].kill()

@@ -1,0 +1,63 @@
+"""The storage on a real S3-compatible server."""
+
+import numpy as np
+import pytest
+
+from dropworks.export import load_model
+from dropworks.storage import Storage
+from tests.support.servers import small
+
+
+@pytest.fixture
+def storage(shared_stack, monkeypatch, request):
+    for name, value in shared_stack.s3.credentials.items():
+        monkeypatch.setenv(name, value)
+    return Storage(shared_stack.s3.location(request.node.name))
+
+
+def test_a_write_that_fails_leaves_what_was_there(storage):
+    def write_half():
+        with storage.create("folder/file") as file:
+            file.write(b"half")
+            raise KeyboardInterrupt
+
+    storage.write("folder/file", b"whole")
+    with pytest.raises(KeyboardInterrupt):
+        write_half()
+    assert storage.names("folder") == ["file"]
+    assert storage.read("folder/file") == b"whole"
+
+
+def test_a_file_of_several_parts_is_copied_whole_and_deleted(storage):
+    content = np.random.default_rng(0).bytes(24 * 2**20)
+    storage.write("folder/large", content)
+    storage.copy("folder/large", "copy")
+    storage.delete("folder")
+    assert storage.read("copy") == content
+    with pytest.raises(FileNotFoundError):
+        storage.read("folder/large")
+
+
+def test_an_upload_is_trained_on_forked_exported_and_deleted(stack, tmp_path):
+    labels = np.arange(200) % 2
+    noise = np.random.default_rng(0).integers(0, 100, (200, 8, 8))
+    images = (noise + 150 * labels[:, None, None]).astype(np.uint8)
+    split = {"x_train": images[:150], "y_train": labels[:150]}
+    np.savez(tmp_path / "shades.npz", **split, x_test=images[150:], y_test=labels[150:])
+    stack.client.add_dataset("shades", tmp_path / "shades.npz")
+
+    first = stack.client.submit(small(dataset={"name": "shades"}))
+    assert stack.ended(first).status == "succeeded"
+    assert stack.s3.names("stack/prepared/shades")
+    longer = first.fork({"training": {"epochs": 10}})
+    first.delete()
+    assert stack.files_of(first.id) == []
+    assert stack.ended(longer).summary.test_error == 0
+    assert [metrics.epoch for metrics in longer.metrics()] == list(range(1, 11))
+    assert list(load_model(longer.export(tmp_path / "model")).classes) == ["0", "1"]
+    stack.until(lambda: stack.files_of(longer.id) == ["checkpoint", "model"])
+
+    longer.delete()
+    stack.client.remove_dataset("shades")
+    for folder in (f"experiments/{longer.id}", "datasets", "prepared/shades"):
+        assert stack.s3.names(f"stack/{folder}") == []
