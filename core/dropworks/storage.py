@@ -7,9 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import IO, BinaryIO, NamedTuple
-
-from pyarrow import fs
+from typing import IO, Any, BinaryIO, NamedTuple
 
 _COPY_CHUNK = 8 * 2**20
 
@@ -29,26 +27,26 @@ class Storage:
         if "://" in self.location:
             # Left on, the AWS client asks the cloud's metadata address for credentials.
             os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
-            self._files, self._root = fs.FileSystem.from_uri(self.location)
+            self._files, self._root = _fs().FileSystem.from_uri(self.location)
         else:
             self._folder = Path(location).expanduser().resolve()
-            self._files, self._root = fs.LocalFileSystem(), str(self._folder)
+            self._files, self._root = _fs().LocalFileSystem(), str(self._folder)
 
     def local_path(self, key: str) -> Path | None:
         """Where the key is on this machine, for reading without a copy. None on S3."""
         return self._folder / key if self._folder else None
 
     def exists(self, key: str) -> bool:
-        return bool(self._files.get_file_info(self._path(key)).type != fs.FileType.NotFound)
+        return bool(self._files.get_file_info(self._path(key)).type != _fs().FileType.NotFound)
 
     def names(self, folder: str) -> list[str]:
         """What lies directly in a folder."""
-        selector = fs.FileSelector(self._path(folder), allow_not_found=True)
+        selector = _fs().FileSelector(self._path(folder), allow_not_found=True)
         return sorted(info.base_name for info in self._files.get_file_info(selector))
 
     def files(self, folder: str) -> list[StoredFile]:
         """The files below a folder, at any depth."""
-        selector = fs.FileSelector(self._path(folder), allow_not_found=True, recursive=True)
+        selector = _fs().FileSelector(self._path(folder), allow_not_found=True, recursive=True)
         return [
             StoredFile(info.path.removeprefix(f"{self._root}/"), info.size, info.mtime_ns / 1e9)
             for info in self._files.get_file_info(selector)
@@ -88,7 +86,7 @@ class Storage:
     def delete(self, key: str) -> None:
         """Remove a file or a whole folder, if it is there."""
         path = self._path(key)
-        is_folder = self._files.get_file_info(path).type == fs.FileType.Directory
+        is_folder = self._files.get_file_info(path).type == _fs().FileType.Directory
         with suppress(FileNotFoundError):
             self._files.delete_dir(path) if is_folder else self._files.delete_file(path)
 
@@ -109,3 +107,10 @@ def _renaming(path: Path, private: bool) -> Iterator[IO[bytes]]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _fs() -> Any:
+    """Imported late, so that training without a storage needs no PyArrow."""
+    from pyarrow import fs
+
+    return fs
