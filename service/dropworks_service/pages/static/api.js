@@ -20,7 +20,8 @@ export const isActive = (work) => ["queued", "running"].includes(work.status);
 export async function request(path, options) {
   const response = await fetch(API + path, options).catch(() => null);
   if (!response || response.status > 500) throw new Error("The server does not answer.");
-  if (response.status === 401) location.reload(); // which shows the login
+  // The session has ended: a reload shows the login, and this page has nothing more to do.
+  if (response.status === 401) return new Promise(() => location.reload());
   if (!response.ok) throw new Refusal(await response.json());
   return response.status === 204 ? null : response.json();
 }
