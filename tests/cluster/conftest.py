@@ -28,11 +28,12 @@ def shared_stack(tmp_path_factory):
 @pytest.fixture
 def stack(shared_stack):
     """A whole cluster, on PostgreSQL and S3, with an empty queue."""
-    shared_stack.heal()
-    yield shared_stack
     for extra in ("gpu-worker", "second-api"):
         shared_stack[extra].kill()
+    if shared_stack["api"].variables:
+        shared_stack["api"].restart()
     shared_stack.heal()
     for entry in shared_stack.client.queue().items:
         shared_stack.client.experiment(entry.id).cancel()
     shared_stack.until(lambda: not shared_stack.client.queue().items)
+    return shared_stack

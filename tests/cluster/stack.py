@@ -80,7 +80,9 @@ class Container:
         return subprocess.run(self.health, env=direct, capture_output=True).returncode == 0
 
     def restart(self, **variables):
-        self.kill()
+        if self.process:
+            self.process.terminate()
+            assert self.process.wait(60) == 0
         self.start(**variables)
         until(self.is_healthy, pause=0.2)
 

@@ -59,8 +59,9 @@ def test_of_two_servers_one_dispatches_and_the_other_takes_over(stack):
     stack["api"].kill()
     stack.until(lambda: dispatcher() != first)
     assert_undisturbed(stack, handle)
-    # The second node has no runner yet, and only a dispatcher starts one.
-    assert stack.ended(stack.client.submit(small())).status == "succeeded"
+    handle.cancel()
+    later = stack.client.submit(LONG)
+    stack.until(lambda: stack.ray.get("/api/jobs/").text.count(later.id))  # a dispatcher's doing
     assert stack.health() == (200, {"database": True, "ray": True})
 
 

@@ -34,21 +34,19 @@ def test_a_cluster_that_can_grow_is_asked_for_a_gpu_which_two_halves_then_share(
     with pytest.raises(ApiError, match="the cluster has 2 CPUs and 0 GPUs"):
         stack.client.submit(half)
     stack["api"].restart(DROPWORKS_CLUSTER_CAN_GROW="true")
-    try:
-        first, second, third = (stack.client.submit(half) for _ in range(3))
-        stack.until(lambda: "waiting for nodes" in first.get().status_reason)
-        assert stack.ended(stack.client.submit(small())).status == "succeeded"
-        # A pending placement group is what an autoscaler acts on.
-        [wanted] = stack.until(lambda: stack.listed("placement_groups", state="PENDING"))
-        assert wanted["bundles"][0]["unit_resources"]["GPU"] == 0.5
+    first, second, third = (stack.client.submit(half) for _ in range(3))
+    stack.until(lambda: "waiting for nodes" in first.get().status_reason)
+    later = stack.client.submit(small(resources={"workers": 2}))
+    assert stack.ended(later).status == "succeeded"
+    # A pending placement group is what an autoscaler acts on.
+    [wanted] = stack.until(lambda: stack.listed("placement_groups", state="PENDING"))
+    assert wanted["bundles"][0]["unit_resources"]["GPU"] == 0.5
 
-        stack["gpu-worker"].start()
-        stack.until(stack["gpu-worker"].is_healthy)
-        for handle in (first, second):
-            stack.trains(handle)
-            assert stack.runner_of(handle)[1] in stack["gpu-worker"].processes()
-        assert third.get().status_reason == "waiting for 1 CPU and 0.5 GPUs to come free"
-        first.cancel()
-        assert stack.trains(third).attempt == 1
-    finally:
-        stack["api"].kill()
+    stack["gpu-worker"].start()
+    stack.until(stack["gpu-worker"].is_healthy)
+    for handle in (first, second):
+        stack.trains(handle)
+        assert stack.runner_of(handle)[1] in stack["gpu-worker"].processes()
+    assert third.get().status_reason == "waiting for 1 CPU and 0.5 GPUs to come free"
+    first.cancel()
+    assert stack.trains(third).attempt == 1
