@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice, repeat
@@ -148,13 +148,21 @@ def floor(work: Workload, precision: torch.dtype) -> Contestant:
         PaperCnn8(work)(images, torch.zeros(work.batch, dtype=torch.long)).backward()
     sizes = (4096, 8192) if work.device == "cuda" else (1024, 2048)
 
-    def rate(size: int) -> float:
+    def as_convolution(left: Tensor, right: Tensor) -> Tensor:
+        """The same product through the convolution library, which on some CPUs is the faster."""
+        size = len(left)
+        pixels = left.view(size // 64, 8, 8, size).permute(0, 3, 1, 2)
+        return functional.conv2d(pixels, right.view(size, size, 1, 1))
+
+    def rate(multiply: Callable[[Tensor, Tensor], Tensor], size: int) -> float:
         matrix = _matrix(size, work.device, precision)
         began = time.perf_counter()
-        (matrix @ matrix)[0, 0].item()
+        product = multiply(matrix, matrix)
+        product[(0,) * product.ndim].item()
         return 2 * size**3 / (time.perf_counter() - began)
 
-    return lambda: counter.get_total_flops() / max(rate(size) for size in sizes * 3)
+    trials = [(multiply, size) for multiply in (torch.mm, as_convolution) for size in sizes * 2]
+    return lambda: counter.get_total_flops() / max(rate(*trial) for trial in trials)
 
 
 @cache

@@ -99,10 +99,8 @@ def malicious_mask(
             share(scores)
     ranked = scores.topk(max_rho).indices
     spared = torch.arange(max_rho, device=scores.device) >= rho
-    if scope == "example" and not target.is_floating_point():
-        spared = spared | (target == ignore_index).unsqueeze(-1)
     keep = torch.ones_like(scores, dtype=torch.bool).scatter_(-1, ranked, spared.expand_as(ranked))
-    if scope == "batch" and not target.is_floating_point():
+    if not target.is_floating_point():
         keep = keep | (target == ignore_index).unsqueeze(-1)
     return keep.expand_as(features)
 

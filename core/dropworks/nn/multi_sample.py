@@ -46,24 +46,25 @@ class MultiSampleDropout(nn.Module):
                 )
             return torch.unflatten(tensor, 0, (self.samples, batch))
 
-        if not args and not kwargs and _starts_with_dropout(self.head):
-            first, *rest = self.head.__iter__()  # type: ignore[operator]
+        head = self.head
+        if type(head) is nn.Sequential and not args and not kwargs and _starts_with_dropout(head):
+            first, *rest = head
             # The first masks broadcast over the features, which saves copying them M times.
             outputs = dropout_samples(features, first.p, self.samples).flatten(0, 1)
             for layer in rest:
                 outputs = layer(outputs)
         else:
             args, kwargs = tree_map_only(Tensor, fold, (args, kwargs))
-            outputs = self.head(fold(features), *args, **kwargs)
+            outputs = head(fold(features), *args, **kwargs)
         return tree_map_only(Tensor, unfold, outputs)
 
     def extra_repr(self) -> str:
         return f"samples={self.samples}"
 
 
-def _starts_with_dropout(head: nn.Module) -> bool:
-    """Whether the head is a plain chain that opens with dropout, and no hook watches either."""
-    if type(head) is not nn.Sequential or len(head) == 0:
+def _starts_with_dropout(head: nn.Sequential) -> bool:
+    """Whether the chain opens with plain dropout, and no hook watches either of them."""
+    if len(head) == 0:
         return False
     first = head[0]
     hooked = any(part._forward_hooks or part._forward_pre_hooks for part in (head, first))

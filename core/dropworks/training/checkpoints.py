@@ -148,13 +148,12 @@ class Checkpoints:
         size = sum(tensor.nbytes for tensor in state.tensors().values())
         self._cost = size / _ASSUMED_BYTES_PER_SECOND
 
-    def due(self, *, at_epoch_end: bool) -> bool:
-        """The end of an epoch is the better place, so it is due there in half the time."""
+    def due(self, *, at_epoch_end: bool = False, first: bool = False) -> bool:
+        """By the first worker's clock. An epoch's end, the better place, gets one sooner."""
         interval = min(max(self._cost / _TIME_SHARE, _MIN_INTERVAL), _MAX_INTERVAL)
         waited = time.perf_counter() - self._written_at
-        if at_epoch_end:
-            return waited >= interval / 2 or (not self.latest and self._cost < _CHEAP_SECONDS)
-        return waited >= interval
+        cheap_start = first and self._cost < _CHEAP_SECONDS
+        return self._team.leads and (cheap_start or waited >= interval / (1 + at_epoch_end))
 
     def write(self) -> Checkpoint | None:
         """All workers call this together. None where there is no storage, or nothing new."""

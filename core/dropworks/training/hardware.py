@@ -13,10 +13,10 @@ import torch
 from torch import nn
 
 from dropworks import __version__
-from dropworks.models.catalog import TIMM_PREFIX
 from dropworks.records import Environment
 from dropworks.spec import ExperimentSpec
 
+_MODEL_LIBRARIES = {"vgg16": "torchvision", "squeezenet": "torchvision", "timm": "timm"}
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -2, -3, -4
 _KEEP_FREED = {_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: -1, _M_TOP_PAD: 2**26}
 # Where glibc's own thresholds settle in a process that has used large blocks.
@@ -59,7 +59,9 @@ def borrowed(spec: ExperimentSpec, device: torch.device) -> Iterator[None]:
         if gpus:
             cudnn = torch.backends.cudnn
             stack.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
-            cudnn.benchmark = True
+            stack.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+            # TF32 would keep an exported model from giving its recorded error on a CPU.
+            cudnn.benchmark, cudnn.allow_tf32 = True, False
         yield
 
 
@@ -88,8 +90,7 @@ def describe(
         "torch": str(torch.__version__),
         "numpy": np.__version__,
     }
-    library = "timm" if spec.model.name.startswith(TIMM_PREFIX) else None
-    if library := "torchvision" if spec.model.name in ("vgg16", "squeezenet") else library:
+    if library := _MODEL_LIBRARIES.get(spec.model.name.partition("/")[0]):
         versions[library] = sys.modules[library].__version__
     return Environment(
         versions=versions,

@@ -18,7 +18,7 @@ from dropworks.training.optimizers import learning_rates
 from dropworks.training.seeds import derive, seed_device
 from dropworks.training.team import Stopped, Team
 
-_GPU_POLL_SECONDS = 0.2
+_POLL_SECONDS = 0.4
 _ACTIVITY_SECONDS = 0.5
 
 
@@ -117,10 +117,10 @@ class Loop:
         stop = False
         with self.team.holding_faults():
             stop = self.observer.should_stop()
-        # A poll waits for a GPU to run dry, so it can't come at every step.
-        interval = 1 if self.device.type == "cpu" else steps_per_second * _GPU_POLL_SECONDS
-        due = self.team.leads and self.checkpoints.due(at_epoch_end=False)
-        stopping, saving, interval = self.team.agree(stop, due, interval)
+        # A poll waits for the other workers, or for a GPU to run dry.
+        is_free = self.device.type == "cpu" and self.team.size == 1
+        interval = 1 if is_free else steps_per_second * _POLL_SECONDS
+        stopping, saving, interval = self.team.agree(stop, self.checkpoints.due(), interval)
         if stopping:
             raise Stopped
         if saving:
@@ -141,9 +141,8 @@ class Loop:
         val_loss, val_error = (
             self._evaluate(self.data.val, "validation") if validated else (None, None)
         )
-        seconds, stale = self.team.agree(
-            so_far.seconds, self.team.leads and self.checkpoints.due(at_epoch_end=True)
-        )
+        due = self.checkpoints.due(at_epoch_end=True, first=not self.metrics)
+        seconds, saving = self.team.agree(so_far.seconds, due)
         metrics = EpochMetrics(
             epoch=position.epoch + 1,
             step=position.step,
@@ -165,7 +164,7 @@ class Loop:
         state.step.totals.zero_()
         self.metrics.append(metrics)
         final = position.epoch == self.spec.training.epochs
-        checkpoint = self.checkpoints.write() if stale or final else None
+        checkpoint = self.checkpoints.write() if saving or final else None
         with self.team.together():
             self.observer.on_epoch(metrics, checkpoint)
 

@@ -1,5 +1,8 @@
 """From a spec and its data to a model that is known to train and to fit in memory."""
 
+from contextlib import suppress
+from dataclasses import replace
+
 import torch
 
 from dropworks.data.splits import Data
@@ -11,6 +14,9 @@ from dropworks.spec import ExperimentSpec
 from dropworks.training import memory
 from dropworks.training.objective import view_count
 from dropworks.training.seeds import derive
+
+# A Linear on flattened maps grows with the image. Past this size, it alone may outgrow the RAM.
+_SAFE_IMAGE_SIZE = 256
 
 
 def check_data(spec: ExperimentSpec, data: Data) -> None:
@@ -25,12 +31,12 @@ def check_data(spec: ExperimentSpec, data: Data) -> None:
 
 def initial_model(spec: ExperimentSpec, data: Data, size: int, *, resumed: bool) -> Classifier:
     """Built on the CPU, so a seed gives the same weights on every worker and device."""
+    pretrained = spec.model.pretrained
+    blueprint = Blueprint(spec.model.name, data.channels, size, len(data.classes), pretrained)
+    if size > _SAFE_IMAGE_SIZE:
+        memory.check_fits(spec, _weight_bytes(blueprint))
     torch.default_generator.manual_seed(derive(spec.training.seed, "weights"))
-    name, pretrained = spec.model.name, spec.model.pretrained
-    fetch = pretrained and not resumed
-    network = build_network(
-        Blueprint(name, data.channels, size, len(data.classes), pretrained, fetch)
-    )
+    network = build_network(replace(blueprint, fetch_weights=pretrained and not resumed))
     if spec.model.freeze:
         network.trunk.requires_grad_(False)
     copies = (network.channels or data.channels) // data.channels
@@ -58,3 +64,10 @@ def step_memory(model: Classifier, images: int, precision: torch.dtype) -> int:
     return memory.step_bytes(
         spec, model.network, activations=activations, images=images, itemsize=precision.itemsize
     )
+
+
+def _weight_bytes(blueprint: Blueprint) -> int:
+    """Counted without allocating them. 0 for a builder that needs real tensors."""
+    with suppress(ExperimentError), torch.device("meta"):
+        return sum(weight.nbytes for weight in build_network(blueprint).parameters())
+    return 0

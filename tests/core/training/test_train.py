@@ -124,6 +124,13 @@ def test_a_run_that_cannot_fit_is_refused_before_its_first_step(monkeypatch):
         train(small(dropout={"samples": 1024}, training={"batch_repeats": 1024}))
 
 
+def test_weights_that_cannot_fit_are_refused_before_they_are_made(monkeypatch):
+    monkeypatch.setattr(memory, "usable_memory", lambda: 2**30)
+    dataset = {"train_limit": 10, "test_limit": 10, "image_size": 1024}
+    with pytest.raises(ExperimentError, match=r"at least 6\.0 GiB.* dataset\.image_size"):
+        train(small("cnn8", dataset=dataset))
+
+
 def test_running_out_of_memory_says_what_to_lower_and_spares_the_next_job(monkeypatch):
     before = train(small())
     with monkeypatch.context() as patch:

@@ -93,9 +93,9 @@ def test_101_examples_count_once_each_on_the_exported_statistics(both, tmp_path)
 
 def test_both_stop_at_one_step_and_resume_to_the_bit(both, tmp_path):
     spec = small("poster_cnn", dropout={"samples": 2})
-    (stopped, watcher), (other, unheard) = both(watched, spec, tmp_path, stop=6)
+    (stopped, watcher), (other, unheard) = both(watched, spec, tmp_path, stop=5)
     assert stopped.checkpoint == other.checkpoint == watcher.checkpoints[-1]
-    assert (stopped.checkpoint.step, unheard.steps) == (6, [])
+    assert (stopped.checkpoint.step, unheard.steps) == (5, [])
     resumed = both(watched, spec, tmp_path, resume=stopped.checkpoint.key)
     for (result, _), undisturbed in zip(resumed, both(train, spec), strict=True):
         assert_identical(result, undisturbed, earlier=stopped.metrics)
