@@ -31,7 +31,7 @@ export function intervals(comparison) {
   const rows = scored.filter((row, rank) => rank < MAX_INTERVALS || row.is_baseline);
   const baseline = rows.find((row) => row.is_baseline);
   const ticktext = rows.map((row) => nameOf(row, innerWidth < 600 ? 24 : 36));
-  const height = 70 + Math.max(rows.length, 4) * (10 + 16 * Math.max(...ticktext.map(lines)));
+  const height = 70 + Math.max(100, rows.length * (10 + 16 * Math.max(...ticktext.map(lines))));
   function figure(name, title, xaxis, reference, estimateOf, scale) {
     const dot = (row, y) => {
       const [estimate, color] = [estimateOf(row), colours.get(row) ?? GREY];

@@ -60,7 +60,7 @@ export function yaml(mapping, indent = "") {
   const lines = fields(mapping).map(([key, value]) => {
     const start = `${indent}${inline(key)}:`;
     const line = `${start} ${inline(value)}`;
-    return line.length > 50 && isMapping(value) ? `${start}\n${yaml(value, `${indent}  `)}` : line;
+    return line.length > 46 && isMapping(value) ? `${start}\n${yaml(value, `${indent}  `)}` : line;
   });
   return lines.join("\n");
 }
