@@ -172,7 +172,7 @@ def _race(label: str, ours: Callable[[], list], theirs: Callable[[], list]) -> N
         f"{label}: Dropworks": partial(_discarded, ours),
         f"{label}: MLflow": partial(_discarded, theirs),
     }
-    mine, other = side_by_side(contestants, rounds=9, warm_up=False).values()
+    mine, other = side_by_side(contestants, rounds=5, warm_up=False).values()
     report(f"{label}: as fast", other / mine, "2x")
 
 

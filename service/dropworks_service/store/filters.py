@@ -184,9 +184,9 @@ def _comparison(value: Value, kind: Kind, sign: str, literals: Sequence[Any]) ->
     stored = value.read(kind)
     if kind is Kind.TIME:
         start, end = literals[0]
-        bounds = {"<": stored < start, "<=": stored < end, ">": stored >= end}
-        within = or_(*(stored.between(*span) for span in literals))
-        return (bounds | {">=": stored >= start}).get(sign, within)
+        bounds: dict[str, Sql] = {"<": stored < start, "<=": stored < end, ">": stored >= end}
+        bounds[">="] = stored >= start
+        return bounds.get(sign, or_(*(stored.between(*span) for span in literals)))
     if sign in _INEQUALITIES:
         return _INEQUALITIES[sign](stored, value.bind(literals[0]))
     return value.is_in(kind, literals)
