@@ -1,40 +1,44 @@
 """A sweep of 48 short trials, beside stock Ray Tune on the same two CPUs.
 
-Dropworks really trains, with a batch size at which an epoch takes 0.2 s. The stock trials only
-sleep for as long, which leaves both CPUs to Tune. Ray is already up when each clock starts.
+Dropworks always trains. Stock trials do the same training, or only sleep for as long, which spares
+them torch and leaves both CPUs to Tune. Ray is already up when each clock starts.
 """
 
+import os
+import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import mean
-from unittest.mock import patch
 
 from benchmarks.timing import report
-from dropworks_service.cluster import private
 from dropworks_service.cluster.capacity import Node
+from dropworks_service.cluster.private import private_ray
 from tests.support.servers import Server, small
 from tests.support.sweeps import runs_of
 
-TRIALS, TRAIN_TRIALS, EPOCHS, EPOCH_SECONDS, CPUS = 48, 4, 3, 0.2, 2
+TRIALS, EPOCHS, EPOCH_SECONDS, CPUS = 48, 3, 0.2, 2
 
 
-def _batch_size(server: Server) -> int:
-    size = 8
-    for _ in range(2):
-        probe = small(training={"epochs": 6, "batch_size": size})
-        runs = [server.client.submit(probe) for _ in range(CPUS)]
-        seconds = mean(run.wait().summary.seconds for run in runs)
-        size = max(int(size * seconds / EPOCH_SECONDS), 1)
-    return size
+def _sized_spec(home: str) -> dict:
+    """An mlp on as many digits as make an epoch take 0.2 s on one thread."""
+    from dropworks.training import train
+
+    spec = small(training={"epochs": EPOCHS, "batch_size": 2}, dataset={"train_limit": 400})
+    for _ in range(4):
+        seconds = train(spec, data_dir=home).summary.seconds
+        spec["dataset"]["train_limit"] = round(
+            spec["dataset"]["train_limit"] * EPOCH_SECONDS / seconds
+        )
+    return spec
 
 
-def _ours(server: Server, batch_size: int, runners: str) -> float:
+def _ours(server: Server, base: dict, runners: str) -> float:
     rates = [(index + 1) * 1e-5 for index in range(TRIALS)]
     spec = {
-        "base": small(training={"epochs": EPOCHS, "batch_size": batch_size}),
+        "base": base,
         "space": {"optimizer.lr": {"values": rates}},
         "baseline": {"optimizer.lr": rates[0]},
     }
@@ -48,78 +52,92 @@ def _ours(server: Server, batch_size: int, runners: str) -> float:
     return seconds
 
 
-def _stock() -> tuple[float, float, float]:
-    """Seconds with function trainables, with reused actors too, and for Tune over Train."""
-    with (
-        tempfile.TemporaryDirectory() as home,
-        private.private_ray(Path(home), nodes=[Node(CPUS, 0)]),
-    ):
-        from ray import tune
+def _sleep(_, report_epoch=None) -> None:
+    from ray import tune
 
-        def timed(trainable, trials: int, **options) -> float:
+    for _ in range(EPOCHS):
+        time.sleep(EPOCH_SECONDS)
+        (report_epoch or tune.report)({"error": 0})
+
+
+def _train(config) -> None:
+    from ray import tune
+
+    from dropworks.training import Observer, train
+
+    class Reporting(Observer):
+        def on_epoch(self, metrics, checkpoint) -> None:
+            tune.report({"error": metrics.val_error})
+
+    train(config["spec"], data_dir=config["home"], observer=Reporting())
+
+
+def _over_train(config) -> None:
+    """The pattern in Ray's guide: each trial fits a TorchTrainer."""
+    from ray import train
+    from ray.train.backend import Backend
+    from ray.train.torch import TorchConfig, TorchTrainer
+    from ray.tune.integration.ray_train import TuneReportCallback
+
+    class Ungrouped(TorchConfig):
+        backend_cls = Backend  # one worker needs no group, whose store listens beyond loopback
+
+    name, callbacks = f"train-{config['index']}", [TuneReportCallback()]
+    run = train.RunConfig(name=name, storage_path=config["home"], callbacks=callbacks)
+    TorchTrainer(lambda: _sleep(None, train.report), torch_config=Ungrouped(), run_config=run).fit()
+
+
+# Each way's trainable, its number of trials, and whether it reuses actors and drops the loggers.
+STOCK = {
+    "Function trainables, training": (_train, 12, False),
+    "reuse_actors, training": (_train, TRIALS, True),
+    "Function trainables, sleeping": (_sleep, TRIALS, False),
+    "reuse_actors, sleeping": (_sleep, TRIALS, True),
+    "Tune over Train, sleeping": (_over_train, 4, False),
+}
+
+
+def _stock(ways: dict, spec: dict, home: str) -> list[float]:
+    for stream in (1, 2):  # Tune prints its tables whatever `verbose` is
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    with private_ray(Path(home), nodes=[Node(CPUS, 0)]):
+        from ray import cloudpickle, tune
+
+        cloudpickle.register_pickle_by_value(sys.modules[__name__])
+
+        def timed(trainable, trials: int, reuse: bool) -> float:
+            os.environ["TUNE_DISABLE_AUTO_CALLBACK_LOGGERS"] = str(int(reuse))
+            options = {"reuse_actors": reuse}
+            if trainable is _over_train:  # with a CPU for each trial, no worker would ever start
+                trainable = tune.with_resources(trainable, {"cpu": 0, "memory": 1e6})
+                options["max_concurrent_trials"] = CPUS
             began = time.perf_counter()
             results = tune.Tuner(
                 trainable,
-                param_space={"index": tune.grid_search(range(trials))},
+                param_space={"index": tune.grid_search(range(trials)), "spec": spec, "home": home},
                 tune_config=tune.TuneConfig(**options),
                 run_config=tune.RunConfig(storage_path=home, verbose=0),
             ).fit()
-            assert len(results) == trials
-            assert not results.errors
+            assert (len(results), results.errors) == (trials, [])
             return time.perf_counter() - began
 
-        def sleep(_) -> None:
-            for _ in range(EPOCHS):
-                time.sleep(EPOCH_SECONDS)
-                tune.report({"error": 0})
-
-        plain = timed(sleep, TRIALS)
-        with patch.dict("os.environ", TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1"):
-            reused = timed(sleep, TRIALS, reuse_actors=True)
-        # With Tune's default of one CPU for each trial, Train's workers would never start.
-        nested = tune.with_resources(_over_train(home), {"cpu": 0, "memory": 1e6})
-        return plain, reused, timed(nested, TRAIN_TRIALS, max_concurrent_trials=CPUS)
+        return [timed(*way) for way in ways.values()]
 
 
-def _over_train(home: str):
-    """The pattern in Ray's guide: each trial fits a TorchTrainer."""
-
-    def trial(config) -> None:
-        from ray import train
-        from ray.train.backend import Backend
-        from ray.train.torch import TorchConfig, TorchTrainer
-        from ray.tune.integration.ray_train import TuneReportCallback
-
-        class Ungrouped(TorchConfig):
-            backend_cls = Backend  # one worker needs no group, whose store listens beyond loopback
-
-        def loop() -> None:
-            for _ in range(EPOCHS):
-                time.sleep(EPOCH_SECONDS)
-                train.report({"error": 0})
-
-        name, callbacks = f"train-{config['index']}", [TuneReportCallback()]
-        run = train.RunConfig(name=name, storage_path=home, callbacks=callbacks)
-        TorchTrainer(loop, torch_config=Ungrouped(), run_config=run).fit()
-
-    return trial
+def _apart(function, *arguments, copies: int = 1):
+    """In new processes, which have imported neither Ray nor torch."""
+    with ProcessPoolExecutor(copies, get_context("spawn")) as pool:
+        return [pool.submit(function, *arguments) for _ in range(copies)][-1].result()
 
 
 def main() -> None:
     report("Ideal", f"{TRIALS * EPOCHS * EPOCH_SECONDS / CPUS:.1f} s")
     with tempfile.TemporaryDirectory() as home:
-        with Server(Path(home, "warm"), cpus=CPUS) as server:
-            batch_size = _batch_size(server)
-            warm = _ours(server, batch_size, "warm")
-        with Server(Path(home, "cold"), cpus=CPUS) as server:
-            cold = _ours(server, batch_size, "cold")
-    with ProcessPoolExecutor(1, get_context("spawn")) as apart:
-        plain, reused, nested = apart.submit(_stock).result()
-    for name, seconds, trials, target in [
-        ("Stock Tune, function trainables", plain, TRIALS, "3x"),
-        ("Stock Tune, reuse_actors and no loggers", reused, TRIALS, None),
-        (f"Tune over Train, {TRAIN_TRIALS} trials", nested, TRAIN_TRIALS, "15x"),
-    ]:
+        spec = _apart(_sized_spec, home, copies=CPUS)  # two trainings at once slow each other
+        with Server(Path(home, "server"), cpus=CPUS) as server:
+            cold, warm = _ours(server, spec, "cold"), _ours(server, spec, "warm")
+        stock = _apart(_stock, STOCK, spec, home)
+    for (name, (_, trials, _)), seconds in zip(STOCK.items(), stock, strict=True):
         scaled = seconds * TRIALS / trials
         speeds = f"ours for each trial: {scaled / cold:.2f}x cold, {scaled / warm:.2f}x warm"
-        report(name, f"{seconds:.1f} s; {speeds}", target)
+        report(f"{name}, {trials} trials", f"{seconds:.1f} s; {speeds}")
