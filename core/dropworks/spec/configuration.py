@@ -110,7 +110,7 @@ def label(params: Params) -> str:
 def _written(value: object) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {_written(part)}" for key, part in value.items()) + "}"
-    return value if isinstance(value, str) else shown(value)
+    return " ".join(value.split()) if isinstance(value, str) else shown(value)
 
 
 def _holder(document: dict[str, Any], path: str) -> dict[str, Any]:

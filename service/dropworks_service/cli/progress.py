@@ -42,7 +42,7 @@ def watch(handle: Handle[Any], *, quiet: bool = False) -> Work:
                 done, total = _progress(state)
                 doing = state.status_reason or state.status
                 bar.update(task, description=doing, completed=done, total=total)
-                if bar.disable and state.status == "queued" and doing != said:
+                if bar.disable and state.status == "queued" and doing not in (said, "queued"):
                     say(said := doing, err)
     return state
 
