@@ -1,6 +1,6 @@
 """Multi-sample dropout (Inoue, arXiv:1905.09788)."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -50,7 +50,8 @@ class MultiSampleDropout(nn.Module):
         if type(head) is nn.Sequential and not args and not kwargs and _starts_with_dropout(head):
             first, *rest = head
             # The first masks broadcast over the features, which saves copying them M times.
-            outputs = dropout_samples(features, first.p, self.samples).flatten(0, 1)
+            outputs = dropout_samples(features, cast(nn.Dropout, first).p, self.samples)
+            outputs = outputs.flatten(0, 1)
             for layer in rest:
                 outputs = layer(outputs)
         else:
