@@ -13,6 +13,7 @@ from tests.support.servers import endless, small, until
 from tests.support.sweeps import runs_of, small_sweep
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "digits-sweep.yaml"
+TRIAL_TITLES = "ray::QueuedTrial", "ray::ResourceTrainable"  # between steps, and in one
 
 
 def ray_job(server, sweep, suffix=""):
@@ -57,7 +58,7 @@ def test_one_command_runs_a_grid_to_its_table_and_the_dashboard_shows_the_same(s
 def test_a_tpe_sweep_whose_driver_is_killed_ends_with_all_its_trials_run_once(server):
     space = {"optimizer.lr": {"log_uniform": [1e-4, 1e-1]}}
     sweep = server.client.submit(small_sweep(space=space, search="tpe", trials=6, concurrency=1))
-    trials, drivers = until(lambda: processes(server, "ray::QueuedTrial")), processes(server)
+    trials, drivers = until(lambda: processes(server, TRIAL_TITLES)), processes(server)
     assert not any(
         "libtorch" in part.path for each in trials + drivers for part in each.memory_maps()
     )
