@@ -44,6 +44,8 @@ class OptimizerSpec(Section):
     """By default adam; sgd for vgg16; adamw for pretrained weights."""
     lr: Annotated[float, Field(gt=0, le=1e30), NotBoolean] = 1e-3
     """The learning rate. By default 0.001, or 0.01 with sgd; less when fine-tuning."""
+    last_lr_factor: Annotated[float, Field(gt=0, le=1e6), NotBoolean] = 1.0
+    """The last layer's learning rate over `lr`. By default 1, and 10 when fine-tuning."""
     momentum: Annotated[float, Field(ge=0, lt=1), NotBoolean] = 0.9
     """SGD's momentum, or Adam's first beta."""
     weight_decay: Annotated[float, Field(ge=0, le=1e6), NotBoolean] = 0.0
@@ -58,8 +60,11 @@ class OptimizerSpec(Section):
         """Fill in what depends on the model."""
         self._default(name="adamw" if pretrained else model.optimizer)
         lr = 0.01 if self.name == "sgd" else model.adam_lr
+        # A backbone is tuned gently, while its new last layer learns as it would from scratch.
+        gentleness = 10.0 if pretrained and not frozen else 1.0
         self._default(
-            lr=lr * 0.1 if pretrained and not frozen else lr,
+            lr=lr / gentleness,
+            last_lr_factor=gentleness,
             weight_decay=0.01 if self.name == "adamw" else model.weight_decay,
             lr_schedule=LrScheduleSpec.parse({"kind": model.lr_schedule}),
         )

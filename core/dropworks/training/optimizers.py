@@ -1,6 +1,7 @@
 """The optimizer, and the learning rate over the run."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import torch
 from torch import Tensor, nn, optim
@@ -9,26 +10,29 @@ from dropworks.spec.optimizer import OptimizerSpec
 
 
 def build_optimizer(
-    spec: OptimizerSpec, weights: Sequence[nn.Parameter], lr: Tensor, *, capturable: bool
+    spec: OptimizerSpec, groups: Sequence[Sequence[nn.Parameter]], lrs: Tensor, *, capturable: bool
 ) -> optim.Optimizer:
-    """A fused optimizer that reads `lr` on the device. Its state exists before the first step."""
+    """A fused optimizer that reads each group's rate from `lrs`, on the device.
+
+    Its state exists before the first step.
+    """
+    rated = [{"params": group, "lr": lr} for group, lr in zip(groups, lrs, strict=True)]
     optimizer: optim.Optimizer
     if spec.name == "sgd":
         optimizer = optim.SGD(
-            weights, lr, spec.momentum, weight_decay=spec.weight_decay, fused=True
+            rated, momentum=spec.momentum, weight_decay=spec.weight_decay, fused=True
         )
         moments = ["momentum_buffer"] if spec.momentum else []
     else:
         optimizer = (optim.AdamW if spec.name == "adamw" else optim.Adam)(
-            weights,
-            lr,
-            (spec.momentum, 0.999),
+            rated,
+            betas=(spec.momentum, 0.999),
             weight_decay=spec.weight_decay,
             capturable=capturable,
             fused=True,
         )
         moments = ["exp_avg", "exp_avg_sq"]
-    for weight in weights:
+    for weight in chain(*groups):
         state = optimizer.state[weight] = {name: torch.zeros_like(weight) for name in moments}
         if spec.name != "sgd":
             state["step"] = weight.new_zeros(())

@@ -1,7 +1,9 @@
 """One optimizer step. It reads only tensors and never waits for them, so it can be captured."""
 
+from collections import defaultdict
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from dropworks.export import Classifier
 from dropworks.training.batches import LABEL, Batch, augmented
@@ -22,9 +24,11 @@ class Step:
             for name, weight in model.network.named_parameters()
             if weight.requires_grad
         }
-        self._lr = torch.zeros((), device=self.device)
+        groups = self._by_lr_factor()
+        self._lr_factors = torch.tensor(list(groups), device=self.device)
+        self._lrs = torch.zeros_like(self._lr_factors)
         self.optimizer = build_optimizer(
-            model.spec.optimizer, list(self.weights.values()), self._lr, capturable=capturable
+            model.spec.optimizer, list(groups.values()), self._lrs, capturable=capturable
         )
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=precision == torch.float16)
         self.totals = torch.zeros(2, dtype=torch.float64, device=self.device)
@@ -32,7 +36,7 @@ class Step:
         self._shared = self._pool_gradients() if team.size > 1 else None
 
     def __call__(self, batch: Batch) -> None:
-        self._lr.copy_(batch.settings[0])
+        torch.mul(batch.settings[0], self._lr_factors, out=self._lrs)
         if (shared := self._shared) is None:
             self.totals += self._backward(batch)
         else:
@@ -62,6 +66,15 @@ class Step:
                 loss, right = self.objective(images, batch.rows[:, LABEL], rho)
         self.scaler.scale(loss / examples).backward()
         return torch.stack([loss.detach(), right])
+
+    def _by_lr_factor(self) -> dict[float, list[nn.Parameter]]:
+        last = set(self.model.network.sites[-1].parameters())
+        groups = defaultdict(list)
+        for weight in self.weights.values():
+            groups[self.model.spec.optimizer.last_lr_factor if weight in last else 1.0].append(
+                weight
+            )
+        return groups
 
     def _pool_gradients(self) -> Tensor:
         """One buffer for all gradients and the totals, so that a step needs one collective."""

@@ -28,6 +28,11 @@ def test_what_may_show_digits_is_never_mirrored(dataset):
     assert not spec.dropout.views
 
 
+def test_fine_tuning_is_gentle_with_the_backbone_and_not_with_its_new_layer():
+    tuned = parse(model__name="timm/resnet18", model__pretrained=True).optimizer
+    assert (tuned.lr, tuned.last_lr_factor) == (1e-4, 10)
+
+
 def test_annealing_spans_the_run():
     changes = {"dropout__method": "malicious", "dropout__schedule__kind": "forward_annealing"}
     schedule = parse(training__epochs=21, **changes).dropout.schedule

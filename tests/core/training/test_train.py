@@ -167,3 +167,19 @@ def test_a_stop_while_the_data_loads_ends_the_run(monkeypatch):
 
     monkeypatch.setattr(job, "load", lambda *_, progress, **__: progress("Downloading"))
     assert train(small(), observer=Impatient()) == job.Result()
+
+
+def test_the_last_layer_learns_faster_by_its_factor():
+    def after_one_step(lr, factor):
+        spec = {
+            "dataset": {"name": "digits"},
+            "model": {"name": "mlp"},
+            "optimizer": {"lr": lr, "last_lr_factor": factor},
+            "training": {"epochs": 1, "batch_size": 2000},
+        }
+        first, last = train(spec).model.network.sites
+        return first.weight, last.weight
+
+    slow, fast, mixed = after_one_step(1e-3, 1), after_one_step(1e-2, 1), after_one_step(1e-3, 10)
+    torch.testing.assert_close(mixed, (slow[0], fast[1]))
+    assert not slow[1].allclose(fast[1])
