@@ -24,6 +24,8 @@ def launch(service: Service, ray: RayApi, job: AnyRow, token: str, name: str) ->
     )
     # Ray expands `$NAME` in values, and JSON can spell a dollar without one.
     variables = {JOB_VARIABLE: config.model_dump_json().replace("$", "\\u0024")}
+    # Ray Train runs the loop on a second thread, whose own arena would not keep large blocks.
+    variables["MALLOC_ARENA_MAX"] = "1"
     python = "python"
     if not settings.ray_address:
         python = shlex.quote(sys.executable)
