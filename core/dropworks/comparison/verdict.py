@@ -92,6 +92,7 @@ def notes(rows: Sequence[Row], last_epochs: int) -> list[str]:
             f"Differences are paired by seed. p is corrected for {len(rows) - 1} comparisons "
             "(Holm); their intervals are not."
         )
+    found.append("Times compare only as far as the runs had their machines to themselves.")
     if not all(row.same_data for row in rows):
         found.append(
             "Configurations that saw other data than the baseline are not compared with it."
