@@ -150,6 +150,9 @@ def test_two_workers_end_with_one_workers_weights_and_listen_on_loopback_only(se
 
     torch.testing.assert_close(weights(1), weights(2))
 
+    base = small(resources={"workers": 2})
+    finish(server.client.submit({"base": base, "space": {"dropout.samples": {"values": [1, 2]}}}))
+
     broken = server.client.submit(small(dataset={"name": "absent"}, resources={"workers": 2}))
     handle = server.client.submit(endless(resources={"workers": 2}))
     until(lambda: handle.get().step)

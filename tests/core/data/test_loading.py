@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
+import pyarrow
 import pytest
 import torch
 
@@ -183,6 +184,10 @@ def test_memory_is_flat_at_ten_times_the_size(load, data_dir, shrink, kind, lack
     shrink(lacking)
     side, photo, process = 96, encoded(noise(0, 96, 96, 3), "BMP"), psutil.Process()
 
+    def resident():
+        pyarrow.default_memory_pool().release_unused()  # how much it keeps follows earlier tests
+        return process.memory_info().rss
+
     def peak(count):
         if kind == "rows":
             write(data_dir, {f"{count}.parquet": shard([photo] * count, [0, 1] * (count // 2))})
@@ -190,10 +195,10 @@ def test_memory_is_flat_at_ten_times_the_size(load, data_dir, shrink, kind, lack
             root = write(data_dir / str(count), {"0/0.bmp": photo, "1/0.bmp": photo})
             for n in range(2, count):
                 (root / f"{n % 2}/{n}.bmp").hardlink_to(root / "0/0.bmp")
-        seen = [process.memory_info().rss]
-        data = load(str(count), side, progress=lambda _: seen.append(process.memory_info().rss))
+        seen = [resident()]
+        data = load(str(count), side, progress=lambda _: seen.append(resident()))
         for _ in data.train.batches(torch.randperm(len(data.train)).split(32)):
-            seen.append(process.memory_info().rss)
+            seen.append(resident())
         return max(seen) - seen[0]
 
     small, large = peak(300), peak(3000)

@@ -1,0 +1,70 @@
+"""The manual's commands, programs, specs and links work."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from dropworks.spec import ExperimentSpec, documents
+from dropworks.spec.sweep import SweepSpec
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+# Other tests and CI cover setting up, and benchmarks are not for a shared machine.
+SETS_UP = re.compile(r"\b(make|docker|pip|git|cp|source|export|ray|benchmarks|chaos)\b")
+# These need the reader's files or ids, a download, or a terminal of their own.
+ONLY_PARSED = re.compile(r"~/|\b[A-Z_]*ID\b|examples/(\S+/|fast|tpe)|\bserve\b|\bpredict\b")
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+def having(*languages):
+    found = [page for page in PAGES if any(blocks(page, each) for each in languages)]
+    return pytest.mark.parametrize("page", found, ids=lambda page: page.name)
+
+
+def commands(page):
+    for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
+        command = line.partition(" #")[0]
+        if command.startswith("dropworks"):
+            yield f"{command} --help" if ONLY_PARSED.search(command) else command
+        elif not SETS_UP.search(command):
+            yield command
+
+
+@having("sh", "python")
+def test_commands_and_programs_run(page, server, tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    environment = server.environment | {"PATH": path, "DROPWORKS_URL": server.url}
+    script, program = "\n".join(commands(page)), "\n".join(blocks(page, "python"))
+    for command in (["bash", "-exc", script], [sys.executable, "-c", program]):
+        done = subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+
+
+@having("yaml")
+def test_whole_specs_are_valid(page):
+    for block in blocks(page, "yaml"):
+        document = documents.parse(block.encode())
+        assert isinstance(document, dict)
+        if "base" in document or "dataset" in document:
+            (SweepSpec if "base" in document else ExperimentSpec).parse(document)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
