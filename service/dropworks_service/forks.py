@@ -1,5 +1,7 @@
 """Starting a new experiment from another's checkpoint."""
 
+from typing import Any
+
 from dropworks.records import Checkpoint
 from dropworks.spec import ExperimentSpec, Problem, SpecError, documents
 from dropworks.spec.base import shown
@@ -9,15 +11,28 @@ from dropworks_service.store import experiments, files, states, tables
 from dropworks_service.store.idempotency import Submission
 from dropworks_service.store.states import AnyRow
 
+_DEPENDENTS = {
+    "dropout.method": [f"dropout.{name}" for name in ("schedule", "omega", "scope", "rescale")],
+    "dropout.schedule.kind": [
+        f"dropout.schedule.{name}" for name in ("offset", "rate", "period", "otherwise")
+    ],
+    "model.freeze": ["optimizer.lr", "optimizer.last_lr_factor"],
+    "optimizer.name": ["optimizer.lr", "optimizer.weight_decay"],
+    "optimizer.lr_schedule.kind": ["optimizer.lr_schedule.gamma", "optimizer.lr_schedule.warmup"],
+    "resources.workers": ["resources.cpus_per_worker"],
+}
+
 
 def fork(service: Service, source_id: str, submission: Submission) -> AnyRow:
     with service.database.read() as connection:
+        if earlier := submission.earlier(connection):
+            return earlier
         source = experiments.get(connection, source_id)
     if source.checkpoint is None:
         raise Conflict(f"{source.id} has no checkpoint to start from: submit a spec instead.")
     start = Checkpoint.model_validate(source.checkpoint)
     changes = {} if submission.document is None else submission.document
-    spec = ExperimentSpec.parse(documents.merged(source.spec, changes))
+    spec = changed_spec(source.spec, changes)
     _check(source, spec, start)
 
     # The fork gets a copy, so that either of the two can be deleted.
@@ -42,11 +57,36 @@ def fork(service: Service, source_id: str, submission: Submission) -> AnyRow:
         files.prune(service.database, service.storage, fork_id)
 
 
+def changed_spec(stored: dict[str, Any], changes: Any) -> ExperimentSpec:
+    """A stored spec has its defaults filled in. Those that a change outdates are found anew."""
+    wanted, kept = documents.merged(stored, changes), stored
+    for path, dependents in _DEPENDENTS.items():
+        if _at(wanted, path) != _at(stored, path):
+            for dependent in dependents:
+                if _at(kept, dependent) is not None:
+                    kept = documents.with_value(kept, dependent, None)
+    if stored["dropout"]["method"] != (method := _at(wanted, "dropout.method")):
+        if "none" in (method, stored["dropout"]["method"]):
+            kept = documents.with_value(kept, "dropout.ratios", None)
+        if stored["name"].endswith(f"-{stored['dropout']['method']}"):
+            kept = documents.with_value(kept, "name", None)
+    if stored["dropout"]["samples"] == 1:  # with one sample, views are stored as off
+        kept = documents.with_value(kept, "dropout.views", None)
+    return ExperimentSpec.parse(documents.merged(kept, changes))
+
+
+def _at(document: Any, path: str) -> Any:
+    for key in path.split("."):
+        document = document.get(key) if isinstance(document, dict) else None
+    return document
+
+
 def _check(source: AnyRow, spec: ExperimentSpec, start: Checkpoint) -> None:
     before = ExperimentSpec.parse(source.spec)
     fixed = {
         "model.name": (before.model.name, spec.model.name),
         "model.pretrained": (before.model.pretrained, spec.model.pretrained),
+        "training.seed": (before.training.seed, spec.training.seed),  # it chose the weights
         **{
             f"dataset.{name}": (value, getattr(spec.dataset, name))
             for name, value in before.dataset.model_dump(exclude={"augment"}).items()

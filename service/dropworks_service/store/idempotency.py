@@ -25,18 +25,23 @@ class Submission:
 
     def once(self, connection: Connection, create: Callable[[], AnyRow]) -> AnyRow:
         """The row that this key made earlier, or else the one that `create` makes now."""
-        if self.key is None:
-            return create()
-        digest = sha256(json.dumps([self.path, self.document], sort_keys=True).encode()).hexdigest()
-        same = keys.c.owner == self.owner, keys.c.key == self.key
-        if (earlier := connection.execute(select(keys).where(*same)).first()) is None:
-            row = create()
-            values = {"owner": self.owner, "key": self.key, "digest": digest, "work_id": row.id}
-            connection.execute(insert(keys).values(values))
+        if row := self.earlier(connection):
             return row
-        if earlier.digest != digest:
-            message = f"was used for {earlier.work_id}, with another body: send a new key"
-            raise SpecError(
-                Problem(field="Idempotency-Key", value=shown(self.key), message=message)
-            )
-        return states.get(connection, states.table_of(earlier.work_id), earlier.work_id)
+        row = create()
+        if self.key is not None:
+            values = {"owner": self.owner, "key": self.key, "digest": self._digest()}
+            connection.execute(insert(keys).values(work_id=row.id, **values))
+        return row
+
+    def earlier(self, connection: Connection) -> AnyRow | None:
+        same = keys.c.owner == self.owner, keys.c.key == self.key
+        if (used := connection.execute(select(keys).where(*same)).first()) is None:
+            return None
+        if used.digest != self._digest():
+            message = f"was used for {used.work_id}, with another body: send a new key"
+            problem = Problem(field="Idempotency-Key", value=shown(self.key), message=message)
+            raise SpecError(problem)
+        return states.get(connection, states.table_of(used.work_id), used.work_id)
+
+    def _digest(self) -> str:
+        return sha256(json.dumps([self.path, self.document], sort_keys=True).encode()).hexdigest()
