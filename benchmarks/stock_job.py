@@ -3,6 +3,7 @@
 It writes the time of its first step to the file that its argument names.
 """
 
+import os
 import sys
 import tempfile
 import time
@@ -39,7 +40,7 @@ def loop(config) -> None:
 
 
 if __name__ == "__main__":
-    ray.init()  # inside a Job, this joins the private Ray that runs it
+    ray.init(address=os.environ["RAY_ADDRESS"])  # only a Job has it, so this never starts a Ray
     with tempfile.TemporaryDirectory() as folder:
         TorchTrainer(
             loop,

@@ -34,7 +34,7 @@ class Storage:
 
     def local_path(self, key: str) -> Path | None:
         """Where the key is on this machine, for reading without a copy. None on S3."""
-        return self._folder / key if self._folder else None
+        return Path(self._path(key)) if self._folder else None
 
     def exists(self, key: str) -> bool:
         return bool(self._files.get_file_info(self._path(key)).type != _fs().FileType.NotFound)
@@ -91,6 +91,8 @@ class Storage:
             self._files.delete_dir(path) if is_folder else self._files.delete_file(path)
 
     def _path(self, key: str) -> str:
+        if ".." in key.split("/"):
+            raise ValueError(f"the key {key!r} leads out of the storage")
         return f"{self._root}/{key}"
 
 

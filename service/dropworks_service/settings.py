@@ -70,6 +70,11 @@ class ServerSettings(Settings):
         return secret_in(ray_token_file(self.ray_home))
 
 
+def kept_from_jobs(variable: str) -> bool:
+    """Jobs inherit Ray's environment, and must hold neither the database's secrets nor a token."""
+    return variable.startswith(("DROPWORKS_", "PG"))
+
+
 def ray_token_file(ray_home: Path) -> Path:
     return ray_home / ".ray" / "auth_token"
 

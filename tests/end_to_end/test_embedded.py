@@ -13,7 +13,9 @@ from tests.support.servers import Server, endless, small, until
 def own(tmp_path_factory, shared_server):
     """It runs beside the shared server, since Jobs must find their own Ray among several."""
     settings = {"lease_seconds": 4, "log_format": "json"}
-    with Server(tmp_path_factory.mktemp("own"), **settings) as server:
+    server = Server(tmp_path_factory.mktemp("own"), **settings)
+    server.environment["PGPASSWORD"] = "secret"
+    with server:
         yield server
 
 
@@ -53,6 +55,7 @@ def test_a_run_survives_a_frozen_runner_a_dead_head_and_a_restart(own):
 
     ray_logs = list(Path(named(own, "raylet")[0].environ()["RAY_TMPDIR"]).rglob("*.log"))
     assert ray_logs
+    assert not {"PGPASSWORD", "DROPWORKS_TOKEN"} & named(own, "raylet")[0].environ().keys()
     for path in [own.log, *ray_logs]:
         assert "dw_" not in path.read_text(errors="replace"), path
 

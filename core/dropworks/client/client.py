@@ -7,7 +7,7 @@ from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any, BinaryIO, Self, TypeVar, overload
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 from pydantic import BaseModel
 
@@ -56,13 +56,13 @@ class Client:
         self, url: str | None = None, token: str | None = None, *, patience: float = 30
     ) -> None:
         settings = Settings()
-        local_url = f"http://127.0.0.1:{DEFAULT_PORT}"
+        own_url = None
         with suppress(FileNotFoundError):
-            local_url = settings.url_file.read_text()
-        url = url or settings.url or local_url
+            own_url = settings.url_file.read_text()
+        url = url or settings.url or own_url or f"http://127.0.0.1:{DEFAULT_PORT}"
         token = token or (settings.token.get_secret_value() if settings.token else None)
-        is_local = url == local_url or urlsplit(url).hostname in ("127.0.0.1", "::1", "localhost")
-        if token is None and is_local:  # this machine's token is never sent to another
+        # This home's token goes to this home's server only: a port may be another user's.
+        if token is None and url.replace("//localhost:", "//127.0.0.1:").rstrip("/") == own_url:
             with suppress(FileNotFoundError):
                 token = settings.token_file.read_text()
         self.transport = Transport(url, token, patience)
@@ -120,9 +120,8 @@ class Client:
     ) -> None:
         """Write the experiments that match, or the sweeps, to a binary file as they arrive."""
         query = {"filter": filter, "order_by": order_by, "limit": limit, "format": format}
-        given = {name: value for name, value in query.items() if value is not None}
         path = f"{API}/{'sweeps' if sweeps else 'experiments'}/export"
-        file.writelines(blocks(self.transport, path, params=given))
+        file.writelines(blocks(self.transport, path, params=query))
 
     def compare(
         self,
@@ -175,13 +174,12 @@ class Client:
         self, handle: type[Handle[W]], filter: str | None, order_by: str | None, limit: int | None
     ) -> Iterator[W]:
         size = min(limit or MAX_PAGE_SIZE, MAX_PAGE_SIZE)
-        query = {"filter": filter, "order_by": order_by, "page_size": size}
+        query = {"filter": filter or None, "order_by": order_by or None, "page_size": size}
         answer = Page[handle.kind]  # type: ignore[name-defined]
 
         def items() -> Iterator[W]:
             while True:
-                given = {name: value for name, value in query.items() if value}
-                page = self._ask("GET", f"/{handle.collection}", answer, params=given)
+                page = self._ask("GET", f"/{handle.collection}", answer, params=query)
                 yield from page.items
                 if page.next_page_token is None:
                     return

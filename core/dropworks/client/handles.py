@@ -127,16 +127,15 @@ class SweepHandle(Handle[Sweep]):
 
 
 def compared(transport: Transport, path: str, options: Mapping[str, Any]) -> Comparison:
-    given = {name: value for name, value in options.items() if value is not None}
-    return Comparison.model_validate_json(transport.request("GET", path, params=given).content)
+    return Comparison.model_validate_json(transport.request("GET", path, params=options).content)
 
 
-def download(transport: Transport, path: str, target: Path, **options: Any) -> Path:
+def download(transport: Transport, path: str, target: Path) -> Path:
     """The file appears only once it is whole."""
     partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
     try:
         with partial.open("wb") as file:
-            file.writelines(blocks(transport, path, **options))
+            file.writelines(blocks(transport, path))
         return partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)

@@ -47,6 +47,8 @@ class Transport:
     def request(
         self, method: str, path: str, *, stream: bool = False, retry: bool = True, **options: Any
     ) -> httpx.Response:
+        if given := options.get("params"):
+            options["params"] = {name: value for name, value in given.items() if value is not None}
         deadline, pause = time.monotonic() + self.patience * retry, 0.05
         while True:
             try:

@@ -20,6 +20,7 @@ import psutil
 from dropworks_service.cluster.capacity import Node
 from dropworks_service.cluster.private import private_ray
 from dropworks_service.errors import StartupError
+from dropworks_service.settings import kept_from_jobs
 
 _VITAL = {"gcs_server", "raylet"}
 
@@ -61,8 +62,7 @@ class EmbeddedRay:
         self._log = home / "ray.log"
         self._scratch: str | None = None
         options = json.dumps({"nodes": [asdict(node) for node in nodes], "port": dashboard_port})
-        # Jobs inherit this environment, and must hold neither the database's address nor a token.
-        environment = {k: v for k, v in os.environ.items() if not k.startswith("DROPWORKS_")}
+        environment = {k: v for k, v in os.environ.items() if not kept_from_jobs(k)}
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", __name__, options],

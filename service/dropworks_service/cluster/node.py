@@ -16,7 +16,7 @@ import typer
 
 from dropworks_service.cluster.embedded import Descendants
 from dropworks_service.cluster.private import private_environment
-from dropworks_service.settings import ServerSettings, ray_token_file
+from dropworks_service.settings import ServerSettings, kept_from_jobs, ray_token_file
 
 _OBJECT_STORE_BYTES = 200 * 2**20  # neither data nor weights pass through it
 
@@ -64,9 +64,8 @@ def _prepare(*, loopback: bool) -> None:
     os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))  # HOME is about to change
     os.environ.update(private_environment(home, loopback=loopback))
     ray_token_file(home).write_text(settings.ray_token.get_secret_value())
-    # Jobs inherit this environment, and must hold neither the database's address nor a token.
     for name in list(os.environ):
-        if name.startswith("DROPWORKS_") or name in ("RAY_ADDRESS", "RAY_AUTH_TOKEN"):
+        if kept_from_jobs(name) or name in ("RAY_ADDRESS", "RAY_AUTH_TOKEN"):
             del os.environ[name]
 
 
