@@ -31,3 +31,7 @@ class Unavailable(Refusal):
 
 class StartupError(Exception):
     """The server can't start, for a reason that its operator can mend."""
+
+
+class HomeTaken(StartupError):
+    """Another server runs on this home, or is starting or stopping."""

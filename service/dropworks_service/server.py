@@ -19,7 +19,7 @@ from dropworks_service.api.app import create_app
 from dropworks_service.cluster.dispatcher import Dispatcher
 from dropworks_service.cluster.ray_api import RayApi
 from dropworks_service.cluster.supervisor import Supervisor
-from dropworks_service.errors import StartupError
+from dropworks_service.errors import HomeTaken, StartupError
 from dropworks_service.service import Service
 from dropworks_service.settings import ServerSettings
 from dropworks_service.store import cluster, experiments, tables
@@ -73,7 +73,7 @@ def _own_home(stack: ExitStack, settings: ServerSettings) -> None:
         stack.enter_context(FileLock(settings.home / "server.lock", blocking=False))
     except Timeout:
         advice = "Use that one, or set DROPWORKS_HOME to another folder."
-        raise StartupError(f"A server is already running on {settings.home}. {advice}") from None
+        raise HomeTaken(f"A server is already running on {settings.home}. {advice}") from None
 
 
 def _listen(host: str, port: int) -> socket.socket:

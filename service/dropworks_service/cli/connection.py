@@ -1,8 +1,9 @@
 """Finding the server, or standing in for it."""
 
 import signal
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Annotated, Any
 
 import typer
@@ -10,6 +11,7 @@ import typer
 from dropworks.client import ApiError, Client, Handle, Unreachable
 from dropworks.settings import Settings
 from dropworks_service.cli.terminal import err
+from dropworks_service.errors import HomeTaken, StartupError
 
 WorkId = Annotated[
     str, typer.Argument(metavar="ID", help="An experiment's or a sweep's id, or the start of it.")
@@ -39,20 +41,33 @@ def connect(*, trains: bool = False) -> Iterator[Client]:
     That one opens the history only, unless `trains` asks for Ray too.
     """
     settings = Settings()
-    with Client(patience=10) as client:
-        if settings.url or (settings.url_file.exists() and _is_up(client)):
-            yield client
-            return
+    with ExitStack() as stack:
+        while True:
+            client = stack.enter_context(Client(patience=10))
+            if settings.url or (settings.url_file.exists() and _is_up(client)):
+                break
+            try:
+                client = _stand_in(stack, trains=trains)
+                break
+            except HomeTaken:  # by a server that will soon answer, or soon be gone
+                time.sleep(0.5)
+        yield client
+
+
+def _stand_in(stack: ExitStack, *, trains: bool) -> Client:
     from dropworks_service.server import running
     from dropworks_service.settings import ServerSettings
 
+    settings = ServerSettings()
+    if trains and settings.ray_address:
+        raise StartupError(
+            "Runners on DROPWORKS_RAY_ADDRESS would outlive this command's own server. "
+            "Start `dropworks serve` first, or set DROPWORKS_URL."
+        )
     stop_on_sigterm()
-    with ExitStack() as stack:
-        with ExitStack() as starting:
-            if trains:
-                starting.enter_context(err.status("Starting a server for this run"))
-            service = stack.enter_context(running(ServerSettings(), trains=trains))
-        yield stack.enter_context(Client(service.url, service.settings.admin_token()))
+    with err.status("Starting a server for this run") if trains else nullcontext():
+        service = stack.enter_context(running(settings, trains=trains))
+    return stack.enter_context(Client(service.url, settings.admin_token()))
 
 
 def find(client: Client, id: str) -> Handle[Any]:
