@@ -31,6 +31,7 @@ class Status(StrEnum):
 
 
 ACTIVE = (Status.QUEUED, Status.RUNNING)
+UNFINISHED = (*ACTIVE, Status.PAUSED)
 
 
 class Items(Record, Generic[T]):

@@ -1,6 +1,8 @@
 """Specs that go in over REST, train on a real Ray, and come out of SQL."""
 
 import json
+import signal
+import subprocess
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from safetensors.torch import load_file
 
 from dropworks.client import ApiError
 from dropworks.training import train
-from tests.support.servers import endless, small, until
+from tests.support.servers import DROPWORKS, endless, small, until
 
 
 def numbers(metrics):
@@ -94,11 +96,27 @@ def test_a_fork_goes_on_from_the_checkpoint_and_outlives_its_source(server):
     finish(source)
     with pytest.raises(ApiError, match=r'model\.name: should stay "mlp"'):
         source.fork({"model": {"name": "cnn8"}, "training": {"epochs": 4}})
-    fork = source.fork({"training": {"epochs": 4}})
+    fork = source.fork({"training": {"epochs": 4}}, idempotency_key="fork")
     source.delete()
+    assert source.fork({"training": {"epochs": 4}}, idempotency_key="fork").id == fork.id
     assert finish(fork).forked_from == source.id
     assert numbers(fork.metrics()) == numbers(train(small(training={"epochs": 4})).metrics)
     assert files_of(server, source) == []
+    scratch = server.client.submit(small(training={"epochs": 4}))
+    finish(scratch)
+    labels = [row.label for row in server.client.compare([scratch.id, fork.id]).items]
+    assert labels == ["forked=false", "forked=true"]
+
+
+def test_ctrl_c_pauses_what_run_started(server, tmp_path):
+    (tmp_path / "spec.json").write_text(json.dumps(endless(name="interrupted")))
+    command = [DROPWORKS, "run", tmp_path / "spec.json"]
+    with subprocess.Popen(command, env=server.environment, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline().startswith(b"Training on")
+        process.send_signal(signal.SIGINT)
+        process.communicate()
+    [run] = server.client.experiments("name = 'interrupted'")
+    assert (process.returncode, server.client.experiment(run.id).wait().status) == (130, "paused")
 
 
 def test_the_commands_take_a_folder_to_predictions(server, tmp_path):

@@ -3,7 +3,7 @@
 from dropworks.client.transport import Transport
 from dropworks.protocol import WORKER_API, Outcome, Report, Shape
 from dropworks.records import Checkpoint, EpochMetrics, Summary
-from dropworks_service.store import experiments, jobs, leases, search, sweeps
+from dropworks_service.store import experiments, jobs, leases, sweeps
 from tests.support.servers import small
 
 
@@ -34,7 +34,7 @@ class Stage:
 
     def step(self):
         """Train one epoch of what runs, or of the head of the queue. False if there is neither."""
-        search.advance_all(self.service.database)
+        sweeps.advance_all(self.service.database)
         if (claim := self.do(leases.claim, self.runner, self.service.settings)) is None:
             return False
         row = self.do(experiments.get, claim.experiment_id)

@@ -10,12 +10,12 @@ import numpy as np
 from dropworks.comparison.results import Shortfall, Standing
 from dropworks.comparison.statistics import Floats
 from dropworks.records import Summary
+from dropworks.resources import UNFINISHED
 from dropworks.spec import ExperimentSpec
 from dropworks.spec.configuration import training_fields, training_key
 from dropworks.spec.space import Params
 
 COLUMNS = ("step", "seconds", "train_loss", "train_error", "val_loss", "val_error")
-_ACTIVE = ("queued", "running", "paused")
 _TRAINING_SIDE = {"train_limit", "image_size", "augment"}
 
 
@@ -29,6 +29,8 @@ class Run:
     fingerprint: str | None
     history: Floats
     """(epochs, COLUMNS), with NaN for null."""
+    forked: bool = False
+    """Whether it started from a checkpoint, which another spec may have trained."""
 
     @property
     def seed(self) -> int:
@@ -66,7 +68,7 @@ class Group:
             return "complete"
         if "pruned" in statuses:
             return "pruned"
-        if statuses.intersection(_ACTIVE):
+        if statuses.intersection(UNFINISHED):
             return "running"
         return "failed" if statuses == {"failed"} else "incomplete"
 
@@ -114,22 +116,20 @@ class Group:
 
 def group_runs(runs: Sequence[Run]) -> list[Group]:
     """Group any runs by what they train. The first run's group, the baseline, comes first."""
-    by_key: dict[str, list[Run]] = defaultdict(list)
+    by_key: dict[tuple[str, bool], list[Run]] = defaultdict(list)
     for run in runs:
-        by_key[training_key(run.spec)].append(run)
+        by_key[training_key(run.spec), run.forked].append(run)
     members = list(by_key.values())
     seeds = {run.seed for run in members[0] if run.status == "succeeded"}
     return [
         Group(params, sorted(some, key=lambda run: run.seed), seeds | {run.seed for run in some})
-        for params, some in zip(
-            _distinctions([some[0].spec for some in members]), members, strict=True
-        )
+        for params, some in zip(_distinctions([some[0] for some in members]), members, strict=True)
     ]
 
 
-def _distinctions(specs: Sequence[ExperimentSpec]) -> list[Params]:
-    """For each spec, those fields in which it differs from another that has them too."""
-    fields = [training_fields(spec) for spec in specs]
+def _distinctions(runs: Sequence[Run]) -> list[Params]:
+    """For each run, those fields in which it differs from another that has them too."""
+    fields = [training_fields(run.spec) | {"forked": run.forked} for run in runs]
     first: Params = {}
     varied = {
         path

@@ -97,7 +97,7 @@ def path_fault(path: str) -> str | None:
 
 def label(params: Params) -> str:
     """A short name for a configuration, such as `samples=8 ratios=[0.4, 0.3]`."""
-    order = _paths(ExperimentSpec).index  # PostgreSQL does not keep the order of keys
+    order = [*_paths(ExperimentSpec), "forked"].index  # PostgreSQL does not keep the order of keys
     params = {path: params[path] for path in sorted(params, key=order)}
     ends = [path.rpartition(".")[2] for path in params]
     names = [

@@ -82,6 +82,8 @@ def upgrade() -> None:
         sa.Column("ray_job_id", sa.Text(), nullable=True),
         sa.Column("needs_follower", sa.Boolean(), nullable=False),
         sa.Column("takes_trials", sa.Boolean(), nullable=False),
+        sa.Column("nodes", DOCUMENT, nullable=False),
+        sa.Column("followed", sa.Integer(), nullable=False),
         sa.Column("search_ended", sa.Boolean(), nullable=False),
         sa.Column("paused_at", sa.Double(), nullable=True),
         sa.Column("paused_seconds", sa.Double(), nullable=False),

@@ -24,7 +24,6 @@ from dropworks_service.store import (
     jobs,
     leases,
     queue,
-    search,
     sweeps,
     tables,
 )
@@ -38,7 +37,6 @@ _MIN_TICK_SECONDS = 0.25
 _RAY_POLL_SECONDS = 2.0
 _LEAVE_SECONDS = 15.0
 _SUBMIT_SECONDS = 15.0
-_MAX_DRIVERS = 8
 _BUSY_REPLAY_SECONDS = 30.0
 
 
@@ -105,7 +103,7 @@ class Dispatcher:
             if self._ray_fault is None:
                 logger.warning("Ray does not answer at %s: %s", ray.url, error)
             self._ray_fault = str(error) or "no answer"
-        search.advance_all(self._database)
+        sweeps.advance_all(self._database)
 
     def _lead(self, connection: Connection) -> bool:
         seen = cluster.read(connection)
@@ -221,4 +219,4 @@ def _undriven(connection: Connection, alive: list[AnyRow]) -> list[AnyRow]:
     sweep = tables.sweeps.c
     query = select(tables.sweeps).where(sweep.status.in_(ACTIVE), sweep.id.not_in(driven))
     ordered = query.order_by(sweep.priority.desc(), sweep.number)
-    return list(connection.execute(ordered.limit(max(_MAX_DRIVERS - len(driven), 0))))
+    return list(connection.execute(ordered.limit(max(sweeps.MAX_DRIVERS - len(driven), 0))))

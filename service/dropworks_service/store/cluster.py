@@ -37,11 +37,19 @@ def read(connection: Connection) -> Seen:
         now=row.now,
         dispatcher=row.dispatcher,
         silence=row.now - (row.dispatched_at or 0),
-        capacity=Capacity(tuple(Node(**node) for node in row.nodes or [])),
+        capacity=capacity_of(row.nodes or []),
         head_id=row.head_id,
         ray_is_up=row.now - (row.ray_seen_at or 0) < _RAY_SILENCE_SECONDS,
         dashboard_url=row.dashboard_url,
     )
+
+
+def capacity_of(nodes: list[dict[str, int]]) -> Capacity:
+    return Capacity(tuple(Node(**node) for node in nodes))
+
+
+def nodes_of(capacity: Capacity) -> list[dict[str, int]]:
+    return [asdict(node) for node in capacity.nodes]
 
 
 def change(connection: Connection, **values: Any) -> None:
@@ -49,5 +57,5 @@ def change(connection: Connection, **values: Any) -> None:
 
 
 def saw_ray(connection: Connection, capacity: Capacity, head_id: str, dashboard_url: str) -> None:
-    nodes = [asdict(node) for node in capacity.nodes]
+    nodes = nodes_of(capacity)
     change(connection, nodes=nodes, head_id=head_id, dashboard_url=dashboard_url, ray_seen_at=now())

@@ -24,7 +24,14 @@ def of_experiments(connection: Connection, ids: Sequence[str], question: Questio
     rows = {row.id: row for row in _experiments(connection, experiments.c.id.in_(ids))}
     if missing := [id for id in ids if id not in rows]:
         raise NotFound(f"There is no experiment {missing[0]!r}.")
-    return compare(group_runs([_run(connection, rows[id]) for id in dict.fromkeys(ids)]), question)
+    # A sweep's confirmation runs stand apart from its ranking, unless they are all that is asked.
+    confirming = select(trials.c.id).where(
+        trials.c.id.in_({row.trial_id for row in rows.values()}), trials.c.role == "confirmation"
+    )
+    apart = set(connection.scalars(confirming))
+    asked = [rows[id] for id in dict.fromkeys(ids)]
+    ranked = [row for row in asked if row.trial_id not in apart] or asked
+    return compare(group_runs([_run(connection, row) for row in ranked]), question)
 
 
 def of_sweep(
@@ -37,8 +44,9 @@ def of_sweep(
 ) -> Comparison:
     """With `final`, a sweep that is about to end is taken as ended."""
     spec = SweepSpec.model_validate(sweep.spec)
-    begun = trials.c.sweep_id == sweep.id, trials.c.phase != "planned"
-    rows = connection.execute(select(trials).where(*begun).order_by(trials.c.number)).all()
+    begun = (trials.c.phase != "planned") | (trials.c.role == "confirmation")
+    query = select(trials).where(trials.c.sweep_id == sweep.id, begun)
+    rows = connection.execute(query.order_by(trials.c.number)).all()
     searched = groups(connection, spec, [row for row in rows if row.role != "confirmation"])
     fresh = groups(connection, spec, [row for row in rows if row.role == "confirmation"])
     target = spec.target_error if target_error is None else target_error
@@ -76,4 +84,5 @@ def _run(connection: Connection, row: AnyRow, last_epochs: int | None = None) ->
         summary=row.summary and Summary.model_validate(row.summary),
         fingerprint=row.environment and row.environment["data_fingerprint"],
         history=history.reshape(-1, len(COLUMNS))[::-1],
+        forked=row.forked_from is not None,
     )

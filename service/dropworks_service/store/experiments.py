@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Connection, insert, literal, select
 
 from dropworks.records import Checkpoint, EpochMetrics
-from dropworks.resources import ACTIVE, Experiment, Status
+from dropworks.resources import UNFINISHED, Experiment, Status
 from dropworks.spec import ExperimentSpec
 from dropworks_service.errors import Conflict
 from dropworks_service.store import cluster, logs, queue, states
@@ -102,7 +102,7 @@ def inherit(connection: Connection, fork: AnyRow, checkpoint: Checkpoint) -> Any
 
 def unfinished_on(connection: Connection, dataset: str) -> str | None:
     """The id of an experiment that has yet to train on this data set."""
-    unfinished = experiments.c.status.in_([*ACTIVE, Status.PAUSED])
+    unfinished = experiments.c.status.in_(UNFINISHED)
     named = experiments.c.spec["dataset", "name"].as_string() == dataset
     found: str | None = connection.scalar(
         select(experiments.c.id).where(unfinished, named).limit(1)

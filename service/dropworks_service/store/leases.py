@@ -59,7 +59,7 @@ def _start_attempt(
         row,
         Status.RUNNING,
         attempt=row.attempt + 1,
-        fruitless_attempts=row.fruitless_attempts + 1,  # until it reports a checkpoint
+        fruitless_attempts=row.fruitless_attempts + 1,  # until it reports a later checkpoint
         runner_id=runner.id,
         lease=secrets.token_hex(16),
         lease_expires_at=now() + settings.lease_seconds,
@@ -86,7 +86,9 @@ def record(
     if not row.stop_as:
         values["status_reason"] = report.activity
     if report.checkpoints:
-        values |= {"checkpoint": report.checkpoints[-1].model_dump(), "fruitless_attempts": 0}
+        values["checkpoint"] = (latest := report.checkpoints[-1]).model_dump()
+        if latest.step > (row.checkpoint["step"] if row.checkpoint else 0):
+            values["fruitless_attempts"] = 0
     if ready := report.environment:
         each = f"{counted(row.workers, 'worker')} × {counted(ready.threads, 'thread')}"
         logs.write(connection, row.id, f"Training on {ready.device}: {each}, {ready.precision}")

@@ -9,31 +9,21 @@ from dropworks.comparison import table
 from dropworks.comparison.ranking import Question, compare
 from dropworks.comparison.results import Comparison
 from dropworks.comparison.verdict import best_challenger
-from dropworks.resources import ACTIVE, Status
+from dropworks.resources import Status
 from dropworks.spec.space import Point
 from dropworks.spec.sweep import SweepSpec
 from dropworks_service.store import comparisons, logs, rungs, states, tables, trials
-from dropworks_service.store.database import Database, now
+from dropworks_service.store.database import now
 from dropworks_service.store.states import AnyRow
 
 _trial, _run = tables.trials.c, tables.experiments.c
 
 
-def advance_all(database: Database) -> None:
-    with database.read() as connection:
-        query = select(tables.sweeps.c.id).where(tables.sweeps.c.status.in_(ACTIVE))
-        active = connection.scalars(query.order_by(tables.sweeps.c.number)).all()
-    for sweep_id in active:
-        with database.write(announce=False) as connection:
-            sweep = states.find(connection, tables.sweeps, sweep_id)
-            moved = sweep and sweep.status in ACTIVE and advance(connection, sweep)
-        if moved:
-            database.changes.announce()
-
-
 def advance(connection: Connection, sweep: AnyRow, *, followed: int = 0) -> bool:
     """Do all that is due, and say whether anything was. Tune has taken up the trial `followed`."""
     spec, before = SweepSpec.model_validate(sweep.spec), sweep
+    if followed > sweep.followed:
+        sweep = states.change(connection, sweep, followed=followed)
     sweep = _keep_time(connection, sweep, spec)
     if ended := trials.end_finished(connection, sweep, spec):
         sweep = states.change(connection, sweep, fruitless_attempts=0)
@@ -52,7 +42,7 @@ def advance(connection: Connection, sweep: AnyRow, *, followed: int = 0) -> bool
     assert spec.concurrency
     ready = _trial.phase == "planned"
     if spec.stop_early == "asha" and not sweep.search_ended:
-        ready &= _trial.number <= max(followed, spec.concurrency - 1)
+        ready &= _trial.number <= max(sweep.followed, spec.concurrency - 1)
     due = trials.of(connection, sweep, ready, limit=spec.concurrency - len(unfinished))
     for trial in due:
         trials.start(connection, sweep, spec, trial)

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, delete, func, insert, select
 
 from dropworks.protocol import counted
-from dropworks.resources import Status, Sweep
+from dropworks.resources import ACTIVE, UNFINISHED, Status, Sweep
+from dropworks.spec import SpecError
 from dropworks.spec.space import probe_points
 from dropworks.spec.sweep import Plan, SweepSpec
 from dropworks_service.cluster.capacity import Capacity
@@ -23,11 +24,12 @@ from dropworks_service.store import (
     tables,
     trials,
 )
-from dropworks_service.store.database import now
+from dropworks_service.store.database import Database, now
 from dropworks_service.store.rungs import HELD
 from dropworks_service.store.states import AnyRow
 from dropworks_service.store.tables import sweeps
 
+MAX_DRIVERS = 8
 _MAX_DEFAULT_RUNS = 64
 _trial, _run = tables.trials.c, tables.experiments.c
 
@@ -42,7 +44,7 @@ def submit(
     statement = insert(sweeps).values(
         {"id": states.new_id(sweeps), "status": Status.QUEUED, "created_at": now()}
         | {"name": spec.name, "owner": owner, "priority": spec.priority, "spec": document}
-        | {"takes_trials": spec.search == "tpe"}
+        | {"takes_trials": spec.search == "tpe", "nodes": cluster.nodes_of(capacity)}
     )
     sweep = connection.execute(statement.returning(sweeps)).one()
     trials.add(connection, sweep, "baseline", plan[:1])
@@ -114,7 +116,7 @@ def _hindrance(connection: Connection, sweep: AnyRow, waiting: queue.Waiting) ->
         return str(waiting.reason(queued))
     if paused := next((run for run in runs if run.status_reason != HELD), None):
         return f"waiting for {paused.id}, which is paused"
-    return "waiting for Ray Tune"
+    return f"waiting for Ray Tune, which drives up to {MAX_DRIVERS} sweeps at once"
 
 
 def stop(connection: Connection, sweep: AnyRow, status: Status, reason: str) -> AnyRow:
@@ -141,6 +143,26 @@ def resume(connection: Connection, sweep: AnyRow) -> AnyRow:
     )
 
 
+def advance_all(database: Database) -> None:
+    with database.read() as connection:
+        query = select(sweeps.c.id).where(sweeps.c.status.in_(ACTIVE))
+        active = connection.scalars(query.order_by(sweeps.c.number)).all()
+    for sweep_id in active:
+        with database.write(announce=False) as connection:
+            sweep = states.find(connection, sweeps, sweep_id)
+            moved = sweep and sweep.status in ACTIVE and _advance_or_fail(connection, sweep)
+        if moved:
+            database.changes.announce()
+
+
+def _advance_or_fail(connection: Connection, sweep: AnyRow) -> bool:
+    try:
+        return search.advance(connection, sweep)
+    except SpecError as error:  # its model's plugin may have been removed
+        stop(connection, get(connection, sweep.id), Status.FAILED, str(error))
+        return True
+
+
 def lose_driver(connection: Connection, sweep_id: str, cause: str, max_retries: int) -> None:
     """Count a failed driver. The dispatcher starts another, unless too many got nowhere."""
     sweep = states.find(connection, sweeps, sweep_id)
@@ -164,5 +186,5 @@ def remove(connection: Connection, sweep: AnyRow) -> Sequence[str]:
 
 
 def _unfinished(connection: Connection, sweep: AnyRow) -> Sequence[AnyRow]:
-    own = _run.sweep_id == sweep.id, _run.status.in_(trials.UNFINISHED)
+    own = _run.sweep_id == sweep.id, _run.status.in_(UNFINISHED)
     return connection.execute(select(tables.experiments).where(*own).order_by(_run.number)).all()

@@ -67,6 +67,8 @@ sweeps = Table(
     metadata,
     *_work(),
     Column("takes_trials", Boolean, nullable=False, default=False),  # TPE may add more
+    Column("nodes", Document, nullable=False),  # the cluster's, at submission
+    Column("followed", Integer, nullable=False, default=0),  # the last trial that Tune took up
     Column("search_ended", Boolean, nullable=False, default=False),
     Column("paused_at", Double),
     Column("paused_seconds", Double, nullable=False, default=0),

@@ -8,16 +8,15 @@ from sqlalchemy import ColumnElement, Connection, func, insert, select, update
 from dropworks.comparison.statistics import estimate
 from dropworks.comparison.table import plain
 from dropworks.protocol import counted
-from dropworks.resources import Status
+from dropworks.resources import UNFINISHED, Status
 from dropworks.spec import ExperimentSpec
 from dropworks.spec.configuration import Configuration, label
 from dropworks.spec.sweep import Plan, SweepSpec
-from dropworks_service.store import comparisons, experiments, logs, states, tables
+from dropworks_service.store import cluster, comparisons, experiments, logs, tables
 from dropworks_service.store.states import AnyRow
 from dropworks_service.store.tables import metrics, trials
 
 _runs = tables.experiments
-UNFINISHED = [status for status, after in states.TRANSITIONS.items() if after]
 
 
 def of(
@@ -63,7 +62,9 @@ def start(connection: Connection, sweep: AnyRow, spec: SweepSpec, trial: AnyRow)
     seeds = spec.confirmation_seeds() if trial.role == "confirmation" else spec.seeds
     for seed in seeds:
         run = spec.experiment(configuration(trial), seed)
-        # The sweep fitted when it was accepted. If nodes have left since, it waits for them.
+        # All trials get the hardware that the sweep was accepted on, and wait for nodes that left.
+        shape = cluster.capacity_of(sweep.nodes).shape_for(run.resources, can_grow=True)
+        run.resources.cpus_per_worker, run.resources.gpus_per_worker = shape.cpus, shape.gpus
         experiments.submit(
             connection, run, sweep.owner, can_grow=True, sweep_id=sweep.id, trial_id=trial.id
         )

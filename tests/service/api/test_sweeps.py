@@ -4,7 +4,8 @@ import pytest
 
 from dropworks.client import ApiError
 from dropworks.spec.sweep import SweepSpec
-from dropworks_service.store import jobs, states, sweeps, trials
+from dropworks_service.cluster.capacity import Capacity, Node
+from dropworks_service.store import cluster, jobs, states, sweeps, trials
 from tests.support.sweeps import Stage, runs_of, small_sweep
 
 
@@ -143,3 +144,22 @@ def test_only_a_driver_opens_the_drivers_routes(http, service, stage):
     url = f"{service.url}/worker/sweep/conclude"
     assert http.post(url).status_code == 401
     assert http.post(url, headers={"Authorization": f"Bearer {token}"}).status_code == 403
+
+
+def test_the_comparison_reads_at_every_step_and_keeps_the_confirmation_apart(client, stage):
+    sweep = client.submit(small_sweep([1, 8, 16], epochs=1, seeds=[0, 1], concurrency=1))
+    while stage.step():
+        assert sweep.comparison().verdict.outcome == "pending"
+    ids = [run.id for run in runs_of(client, sweep)]
+    assert len(ids) == 10
+    assert [(row.n, row.standing) for row in client.compare(ids).items] == [(2, "complete")] * 3
+
+
+def test_later_trials_get_the_hardware_of_the_first(client, stage):
+    spec = small_sweep(concurrency=1)
+    del spec["base"]["resources"]
+    sweep = client.submit(spec)
+    stage.do(cluster.saw_ray, Capacity((Node(1, 0),)), "head", "http://127.0.0.1:8265")
+    client.experiment(runs_of(client, sweep)[0].id).cancel()
+    stage.step()
+    assert [run.spec["resources"]["cpus_per_worker"] for run in runs_of(client, sweep)] == [4, 4]

@@ -160,6 +160,14 @@ def test_only_attempts_without_progress_count_against_the_limit(desk):
     assert row.status_reason == "gave up after 3 attempts without progress: CUDA error"
 
 
+def test_saving_the_same_position_again_is_no_progress(desk):
+    id = desk.submit()
+    for _ in range(SETTINGS.max_retries + 2):
+        desk.report(desk.claim(), 1, saved=1)
+        desk.lapse(id)
+    assert desk.row(id).status == "failed"
+
+
 def test_a_runner_that_does_not_stop_when_asked_is_retired(desk):
     id, runner = desk.submit(), desk.runner()
     desk.claim(runner)
