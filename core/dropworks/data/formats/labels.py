@@ -1,5 +1,6 @@
 """One numbering of the classes for all splits, so that a class that one lacks shifts nothing."""
 
+import posixpath
 import re
 import unicodedata
 from typing import Any, NamedTuple
@@ -25,6 +26,16 @@ def role_in(name: str) -> Role | None:
     """The split that a name such as `Train`, `x_test` or `validation-00000.parquet` stands for."""
     roles = {_ROLES[word] for word in words(name) if word in _ROLES}
     return roles.pop() if len(roles) == 1 else None
+
+
+def file_roles(names: list[str]) -> list[Role | None]:
+    """A file's split is in its own name, or else in its nearest folder's.
+
+    What all the paths share tells no file from another, so it marks nothing.
+    """
+    shared = len(posixpath.commonpath(names))
+    paths = (reversed(name[shared:].split("/")) for name in names)
+    return [next((role for part in path if (role := role_in(part))), None) for path in paths]
 
 
 class Column(NamedTuple):

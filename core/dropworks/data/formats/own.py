@@ -7,7 +7,7 @@ from dropworks.data import archives, images
 from dropworks.data.archives import UNLIMITED, Archive, Limits
 from dropworks.data.examples import Role, Source, reading
 from dropworks.data.formats.folders import read_folders
-from dropworks.data.formats.labels import role_in
+from dropworks.data.formats.labels import file_roles
 from dropworks.data.formats.npz import read_npz
 from dropworks.data.progress import Progress
 from dropworks.data.trees import Tree, entries
@@ -74,8 +74,7 @@ def _bundles(
         raise DataError(
             f"{tree.origin} has {len(names)} .npz files: use one, or one for each split"
         )
-    for name in names:
-        role = role_in(name.rpartition("/")[2]) or role_in(name) if len(names) > 1 else None
+    for name, role in zip(names, file_roles(names), strict=True):
         yield role, _unpack(tree, name, limits, progress)
 
 

@@ -15,13 +15,16 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from dropworks.data.examples import UNLABELLED, Examples, Integers, Role, Source, reading
-from dropworks.data.formats.labels import Column, number_classes, role_in
+from dropworks.data.formats.labels import Column, file_roles, number_classes
 from dropworks.data.progress import Progress
 from dropworks.data.trees import Tree
 from dropworks.errors import DataError
 
 _IMAGE_COLUMNS = ("image", "img")
 _LABEL_COLUMNS = ("label", "labels", "fine_label", "target", "class")
+_COUNTED = re.compile(r"(.*)-(\d+)-of-(\d+)[^/]*")
+# Neither a version (`_v2`) nor a size (`10k`) numbers a shard.
+_SHARD_NUMBER = re.compile(r"(?<!\d)(?<![\W_]v)\d+(?=[._-][^/]*$)")
 
 
 class _Shard(NamedTuple):
@@ -92,27 +95,38 @@ def read_parquet(tree: Tree, names: list[str], progress: Progress) -> Source:
 
 
 def _by_role(tree: Tree, names: list[str]) -> list[tuple[Role, str]]:
-    """Train first. A file's split is in its own name, or else in its nearest folder's."""
+    """Train first. Files of no split count only where there is no train split."""
     found: dict[Role | None, list[str]] = defaultdict(list)
-    homes = set()
-    for name in names:
-        parts = name.split("/")
-        while parts and not role_in(parts[-1]):
-            parts.pop()
-        role = role_in(parts[-1]) if parts and len(names) > 1 else None
+    for name, role in zip(names, file_roles(names), strict=True):
         found[role].append(name)
-        if role == "train":
-            homes.add("/".join(parts[:-1]))
-    if len(homes) > 1:
-        choices = " and ".join(f"{home}/" for home in sorted(homes))
-        raise DataError(f"{tree.origin} has a train split in each of {choices}: keep one")
     train = found["train"] or found[None]
     chosen: dict[Role, list[str]] = {"train": train, "val": found["val"], "test": found["test"]}
-    for role, each in chosen.items():
-        total = re.search(r"-\d+-of-(\d+)", each[0]) if each else None
-        if total and len(names) > 1 and len(each) < int(total[1]):
-            raise DataError(f"{tree.origin} has {len(each)} of the {int(total[1])} {role} shards")
-    return [(role, name) for role, each in chosen.items() for name in each]
+    for split, each in chosen.items():
+        if each and len(names) > 1:
+            _check_series(tree, split, each)
+    return [(split, name) for split, each in chosen.items() for name in each]
+
+
+def _check_series(tree: Tree, role: Role, names: list[str]) -> None:
+    """Rival or stale shards repeat examples, which would then be both trained on and held out."""
+    series, taken = _place(names[0])[0], dict[tuple[int, ...], str]()
+    for name in names:
+        own_series, number = _place(name)
+        rival = taken.setdefault(number, name) if own_series == series else names[0]
+        if rival != name:
+            raise DataError(
+                f"{tree.origin} has two sets of {role} files, {rival} and {name}: keep one, "
+                f"or number the parts of one set, as in {role}-0.parquet and {role}-1.parquet"
+            )
+    if (counted := _COUNTED.fullmatch(names[0])) and len(names) < int(counted[3]):
+        raise DataError(f"{tree.origin} has {len(names)} of the {int(counted[3])} {role} shards")
+
+
+def _place(name: str) -> tuple[str, tuple[int, ...]]:
+    """The series that a shard belongs to, and its number there."""
+    if counted := _COUNTED.fullmatch(name):  # a hash of each shard's own may follow the count
+        return f"{counted[1]} of {counted[3]}", (int(counted[2]),)
+    return _SHARD_NUMBER.sub("#", name), tuple(map(int, _SHARD_NUMBER.findall(name)))
 
 
 @contextmanager
