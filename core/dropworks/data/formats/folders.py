@@ -7,11 +7,13 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from dropworks.data.examples import Examples, Integers, Role, Source
-from dropworks.data.formats.labels import Column, number_classes, role_in
+from dropworks.data.formats.labels import Column, number_classes, role_in, words
 from dropworks.data.trees import Tree
 from dropworks.errors import DataError
 
 _LAYOUT = "put them in a folder for each class, such as cat/1.jpg or train/cat/1.jpg"
+_FILLERS = {"set", "data", "dataset", "split", "images", "imgs"}
+_SPARE_SPLITS = {"holdout", "heldout", "extra", "unlabeled", "unlabelled", "pred", "all"}
 
 
 class Files(Examples):
@@ -73,7 +75,11 @@ def _splits(tree: Tree, top: _Level) -> dict[Role, _Level] | None:
         if others:
             return None
         raise DataError(f"{tree.where(named[0][1].prefix)} has images without classes: {_LAYOUT}")
-    if len(splits) < len(named) or (others and not has_both):
+    # Without a pair such as `seg_train` and `seg_test`, a split's word may be in a class's name.
+    peers = [] if _has_pair(top) else [name for name in others if _may_be_class(top, name)]
+    if len(peers) > 1:
+        return None
+    if peers or len(splits) < len(named) or (others and not has_both):
         raise DataError(
             f"{tree.where(top.prefix)} has the folders {', '.join(list(top.folders)[:8])}: "
             "they should be all classes, or one each of train, val and test"
@@ -83,6 +89,20 @@ def _splits(tree: Tree, top: _Level) -> dict[Role, _Level] | None:
         if len(level.folders) == 1 and role_in(*level.folders) == role:
             splits[role] = level.enter(*level.folders)
     return splits
+
+
+def _has_pair(top: _Level) -> bool:
+    """Whether the names of train and of another split differ in little but that word."""
+    roles: dict[frozenset[str], set[Role]] = defaultdict(set)
+    for name in top.folders:
+        if role := role_in(name):
+            roles[frozenset(w for w in words(name) if not role_in(w)) - _FILLERS].add(role)
+    return any("train" in each and len(each) > 1 for each in roles.values())
+
+
+def _may_be_class(top: _Level, name: str) -> bool:
+    """Whether a folder is laid out as those with a split's word are, and named like no split."""
+    return bool(top.enter(name).folders) and _SPARE_SPLITS.isdisjoint(words(name))
 
 
 def _check_spelling(tree: Tree, classes: dict[Role, set[str]]) -> None:
