@@ -14,6 +14,16 @@ class DatasetInfo:
     crop: bool
     flip: bool
 
+    def input_size(self, *, crop: bool) -> int | None:
+        """The side of the input that its images give without resizing."""
+        return round(self.side * CROP_FRACTION) if self.side and crop else self.side
+
+    def stored_side(self, input_size: int, *, crop: bool) -> int:
+        """The side from which such an input is taken. Rounding twice would miss the data's own."""
+        if self.side and input_size == self.input_size(crop=crop):
+            return self.side
+        return round(input_size / CROP_FRACTION) if crop else input_size
+
 
 BUILT_IN = {
     "digits": DatasetInfo("1,797 8x8 digits, shipped with scikit-learn", 8, crop=False, flip=False),

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 from dropworks.data.cache import Cache
-from dropworks.data.catalog import CROP_FRACTION
+from dropworks.data.catalog import dataset_info
 from dropworks.data.examples import Role, Source
 from dropworks.data.prepared import Preparation, in_chunks, memory_budget
 from dropworks.data.progress import Progress, throttled
@@ -43,7 +43,7 @@ def load(
     calling thread about twice a second, and may raise to stop the work.
     """
     progress = throttled(progress)
-    side = round(image_size / CROP_FRACTION) if spec.augment.crop else image_size
+    side = dataset_info(spec.name).stored_side(image_size, crop=spec.augment.crop)
     found = locate(spec.name, data_dir, storage, progress)
     key = (spec.name, data_dir, spec.train_limit, spec.test_limit, spec.validation, side)
     if data := _recall(key, found.stamp):

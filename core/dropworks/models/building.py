@@ -5,7 +5,6 @@ from pkgutil import resolve_name
 import torch
 from torch import nn
 
-from dropworks.data.catalog import CROP_FRACTION, dataset_info
 from dropworks.errors import ExperimentError
 from dropworks.models.backbones import timm_image_size
 from dropworks.models.catalog import TIMM_PREFIX, model_info
@@ -19,12 +18,11 @@ def image_size(spec: ExperimentSpec) -> int:
     """The side of the network's input, also where the spec leaves it open."""
     if spec.dataset.image_size is not None:
         return spec.dataset.image_size
-    side = dataset_info(spec.dataset.name).side
-    if side and spec.dataset.augment.crop:
-        side = round(side * CROP_FRACTION)
+    model = model_info(spec.model.name)
+    side = spec.dataset.own_size(model)
     if spec.model.name.startswith(TIMM_PREFIX):
         return timm_image_size(spec.model.name, pretrained=spec.model.pretrained, data_side=side)
-    return max(side or _USUAL_IMAGE_SIZE, model_info(spec.model.name).min_image_size)
+    return side or max(_USUAL_IMAGE_SIZE, model.min_image_size)
 
 
 def build_network(blueprint: Blueprint) -> Network:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
-from dropworks.data.catalog import BUILT_IN, CROP_FRACTION, dataset_info
+from dropworks.data.catalog import BUILT_IN, dataset_info
 from dropworks.models.catalog import TIMM_PREFIX, ModelInfo, model_info, models
 from dropworks.spec.base import NotBoolean, Section, Text, refuse, suggest
 from dropworks.spec.dropout import DropoutSpec
@@ -66,17 +66,20 @@ class DatasetSpec(Section):
     augment: AugmentSpec = Field(default_factory=AugmentSpec)
     """Random changes to the training images. The defaults follow the data set."""
 
+    def own_size(self, model: ModelInfo) -> int | None:
+        """The input's side that resizes the data least. None where its images vary."""
+        size = dataset_info(self.name).input_size(crop=self.augment.crop)
+        return size and max(size, model.min_image_size)
+
     def suit(self, model: ModelInfo, *, pretrained: bool) -> None:
         """Fill in and check what depends on the data set and the model."""
         data = dataset_info(self.name)
         self.augment._default(crop=data.crop, flip=data.flip)
         if self.validation == "auto" and self.name in BUILT_IN:
             self.validation = 0.1
-        if data.side is None or model.image_size is None or pretrained:
-            self._default(image_size=model.image_size)
-        else:
-            side = round(data.side * CROP_FRACTION) if self.augment.crop else data.side
-            self._default(image_size=max(side, model.min_image_size))
+        if model.image_size is not None and not pretrained:
+            self._default(image_size=self.own_size(model))
+        self._default(image_size=model.image_size)
         if self.image_size is not None and self.image_size < model.min_image_size:
             message = f"should be at least {model.min_image_size} for this model"
             refuse("dataset.image_size", self.image_size, message)
@@ -171,6 +174,14 @@ class ExperimentSpec(Section):
         if self.training.keep == "best" and self.dataset.validation in ("test", 0):
             message = "needs a validation split apart from the test split: use last, or a fraction"
             refuse("training.keep", "best", message)
+        # DropConnect's masks are shared by the whole batch, and so by its copies.
+        copies_differ = self.dropout.method != "dropconnect" and any(self.dropout.random_ratios)
+        if self.training.batch_repeats > 1 and not copies_differ:
+            message = (
+                "would give identical copies, since no dropout site draws a mask for each "
+                "example: use 1, or standard dropout with a ratio above 0"
+            )
+            refuse("training.batch_repeats", self.training.batch_repeats, message, inert=True)
         if self.training.batch_size < self.resources.workers:
             message = f"should be at least the number of workers, {self.resources.workers}"
             refuse("training.batch_size", self.training.batch_size, message)

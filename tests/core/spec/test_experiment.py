@@ -2,6 +2,7 @@ import pytest
 
 from dropworks.data.catalog import BUILT_IN
 from dropworks.spec import ExperimentSpec, SpecError
+from dropworks.spec.configuration import configure
 from dropworks.spec.documents import with_value
 
 
@@ -87,3 +88,23 @@ def test_an_error_names_the_field_the_value_and_what_would_work(changes, field, 
     [problem] = refusal.value.problems
     assert (problem.field, problem.value) == (field, value)
     assert advice in problem.message
+
+
+@pytest.mark.parametrize(
+    ("model", "dropout", "repeats"),
+    [
+        ("cnn8", {"method": "dropconnect"}, 1),
+        ("cnn8", {"method": "none"}, 1),
+        ("cnn8", {"ratios": 0, "samples": 4, "views": True}, 1),
+        ("poster_cnn", {"method": "malicious"}, 1),
+        ("poster_cnn", {"method": "malicious", "schedule": {"kind": "periodic"}}, 4),
+        ("cnn8", {"method": "malicious"}, 4),
+        ("cnn8", {}, 4),
+    ],
+)
+def test_identical_repeats_are_refused_and_a_sweep_drops_them(model, dropout, repeats):
+    base = {"dataset": {"name": "cifar10"}, "model": {"name": model}, "dropout": dropout}
+    assert configure(base, {"training.batch_repeats": 4}).spec.training.batch_repeats == repeats
+    if repeats == 1:
+        with pytest.raises(SpecError, match="batch_repeats: would give identical copies"):
+            ExperimentSpec.parse(base | {"training": {"batch_repeats": 4}})
