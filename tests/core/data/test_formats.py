@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from dropworks.errors import DataError
+from dropworks.spec import ExperimentSpec
 from tests.core.data.samples import (
     PETS,
     assert_same,
@@ -187,7 +188,10 @@ FAULTS = {
     r"x\.parquet, row 4 can't be read": {"x.parquet": shard([*PNGS[:4], b"x", PNGS[5]], Y)},
     r"x\.parquet, row 5 has no image bytes": {"x.parquet": shard([*PNGS[:5], None], Y)},
     r"x\.parquet can't be read": {"x.parquet": shard(PNGS, Y)[:-9]},
-    "train split in each of a/ and b/": {f"x/{c}/train.parquet": shard(PNGS, Y) for c in "ab"},
+    "folders cat, test, train_aug": folder(
+        pictures(cat_a=1, test_a=1, test_b=1) | {f"train_aug/{c}/0.png": PNGS[0] for c in "ab"}
+    ),
+    "folders extra, holdout, train": folder(renamed("test/", "holdout/") | pictures(extra_cat=1)),
 }
 
 
@@ -196,3 +200,83 @@ def test_bad_data_is_refused_with_the_cause(load, data_dir, message):
     write(data_dir, FAULTS[message])
     with pytest.raises(DataError, match=message):
         load("x")
+
+
+@pytest.mark.parametrize(
+    ("role", "one", "rival"),
+    [
+        ("train", "train-00000", "train_all-00000"),
+        ("train", "train-00000-of-00001", "train-00001-of-00002"),
+        ("train", "train-00000-of-00001-1a", "train-00000-of-00001-2b"),
+        ("train", "train-0", "train-00"),
+        ("train", "train_v1", "train_v2"),
+        ("train", "train_10k", "train_50k"),
+        ("train", "v-1/train", "v-2/train"),
+        ("train", "all", "sample"),
+        ("val", "dev", "validation"),
+    ],
+)
+def test_rival_shards_are_refused_and_not_merged(load, data_dir, role, one, rival):
+    write(data_dir / "x", {f"{name}.parquet": shard(PNGS, Y) for name in (one, rival)})
+    with pytest.raises(DataError, match=f"two sets of {role} files, {one}.parquet and {rival}"):
+        load("x")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("train-00000-of-00002-1a", "train-00001-of-00002-2b"),
+        ("train/0000", "train/0001"),
+        ("train1", "train2"),
+        ("part-00000-9f3a-c000.snappy", "part-00001-9f3a-c000.snappy"),
+    ],
+)
+def test_the_shards_of_one_series_are_one_split(load, data_dir, names):
+    write(data_dir / "x", {f"{name}.parquet": shard(PNGS, Y) for name in (*names, "test")})
+    assert len(load("x", validation=0).train) == 12
+
+
+@pytest.mark.parametrize("wrapper", ["my-test-data", "training-data", "eval/v2"])
+@pytest.mark.parametrize(
+    "files",
+    [
+        {f"{name}.parquet": shard(PNGS, Y) for name in ("train", "test", "extra")},
+        {f"{name}.parquet": shard(PNGS, Y) for name in ("0", "1")},
+        {f"{name}.npz": npz(x=X, y=Y) for name in ("data", "test/data")},
+    ],
+)
+def test_a_wrapping_folders_name_marks_no_split(load, data_dir, wrapper, files):
+    write(data_dir / "bare", files)
+    write(data_dir / "wrapped" / wrapper, files)
+    assert_same(load("wrapped"), load("bare"))
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        ["bullet_train", "cat", "dog", "test_tube"],
+        ["bus", "car", "train"],
+        ["bullet_train", "bus", "car", "steam_train"],
+    ],
+)
+def test_classes_with_subfolders_may_hold_a_splits_word(load, data_dir, classes):
+    paths = [f"{name}/{part}/{n}.png" for name in classes for part in "ab" for n in range(3)]
+    write(data_dir / "x", dict.fromkeys(paths, PNGS[0]))
+    data = load("x", validation=0)
+    assert (data.classes, len(data.train) + len(data.test)) == (classes, len(paths))
+
+
+def test_other_folders_beside_a_pair_of_splits_are_passed_over(load, data_dir):
+    write(data_dir / "clean", PETS)
+    others = pictures(masks_cat=1, plots_loss=1)
+    write(data_dir / "x", renamed("train/", "seg_train/", "test/", "seg_test_set/") | others)
+    assert_same(load("x"), load("clean"))
+
+
+def test_mnist_is_cropped_from_its_own_pixels(load, data_dir):
+    spec = ExperimentSpec.parse({"dataset": {"name": "mnist", "augment": {"crop": True}}})
+    images = noise(0, 6, 28, 28)
+    write(data_dir, {"mnist.npz": splits(images)["x.npz"]})
+    data = load("mnist", spec.dataset.image_size, crop=True, validation=0)
+    assert (spec.dataset.image_size, data.side) == (24, 28)
+    np.testing.assert_array_equal(pixels(data.train)[..., 0], images)
