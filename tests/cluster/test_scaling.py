@@ -1,5 +1,7 @@
 """Work on several nodes, which come and go."""
 
+from pathlib import Path
+
 import pytest
 
 from dropworks.client import ApiError
@@ -42,7 +44,7 @@ def test_a_cluster_that_can_grow_is_asked_for_a_gpu_which_two_halves_then_share(
     [wanted] = stack.until(lambda: stack.listed("placement_groups", state="PENDING"))
     assert wanted["bundles"][0]["unit_resources"]["GPU"] == 0.5
 
-    stack["gpu-worker"].start()
+    stack["gpu-worker"].start(PYTHONPATH=str(Path(__file__).with_name("logical_gpu")))
     stack.until(stack["gpu-worker"].is_healthy)
     for handle in (first, second):
         stack.trains(handle)

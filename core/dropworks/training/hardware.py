@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from dropworks import __version__
+from dropworks.errors import ExperimentError
 from dropworks.records import Environment
 from dropworks.spec import ExperimentSpec
 
@@ -32,6 +33,19 @@ def choose_device(spec: ExperimentSpec) -> torch.device:
     if spec.resources.gpus_per_worker == 0 or not torch.cuda.is_available():
         return torch.device("cpu")
     return torch.device("cuda", torch.cuda.current_device())
+
+
+def check_device(spec: ExperimentSpec, device: torch.device) -> None:
+    if (gpus := spec.resources.gpus_per_worker) and device.type != "cuda":
+        cause, remedy = (
+            ("finds no usable GPU", "check the NVIDIA driver and CUDA_VISIBLE_DEVICES")
+            if torch.backends.cuda.is_built()
+            else ("was built without CUDA", "install a CUDA build of torch")
+        )
+        raise ExperimentError(
+            f"resources.gpus_per_worker is {gpus:g}, but torch {torch.__version__} on "
+            f"{platform.node()} {cause}: {remedy}, or set it to 0 to train on the CPU"
+        )
 
 
 def choose_precision(spec: ExperimentSpec, network: nn.Module, device: torch.device) -> torch.dtype:

@@ -103,6 +103,7 @@ def _run(
             raise Stopped
 
     with team.together():
+        hardware.check_device(spec, device)
         size = image_size(spec)
         data = load(
             spec.dataset, image_size=size, data_dir=data_dir, storage=storage, progress=progress

@@ -183,3 +183,11 @@ def test_the_last_layer_learns_faster_by_its_factor():
     slow, fast, mixed = after_one_step(1e-3, 1), after_one_step(1e-2, 1), after_one_step(1e-3, 10)
     torch.testing.assert_close(mixed, (slow[0], fast[1]))
     assert not slow[1].allclose(fast[1])
+
+
+@pytest.mark.parametrize(("built", "cause"), [(True, "no usable GPU"), (False, "without CUDA")])
+def test_a_job_that_asks_for_a_gpu_never_trains_on_the_cpu(built, cause, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: built)
+    with pytest.raises(ExperimentError, match=rf"gpus_per_worker is 0\.5, .*{cause}.* set it to 0"):
+        train(small(resources={"gpus_per_worker": 0.5}))
