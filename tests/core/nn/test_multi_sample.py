@@ -124,3 +124,29 @@ def test_another_loss_sees_one_sample_at_a_time(shape):
 def test_a_target_that_does_not_fit_is_named():
     with pytest.raises(ValueError, match=r"\(4, 5, 3\) don't fit .* \(6,\)"):
         multi_sample_loss(torch.randn(M, B, C), torch.zeros(6, dtype=torch.long))
+
+
+@pytest.mark.parametrize("batch", [1, C, 8, 32])
+@pytest.mark.parametrize(
+    ("loss", "width", "draw"),
+    [
+        (lambda out, target: functional.mse_loss(out.squeeze(1), target), 1, torch.randn),
+        (functional.mse_loss, C, lambda batch: torch.randn(batch, C)),
+        (functional.multi_margin_loss, C, lambda batch: torch.randint(C, (batch,))),
+        (functional.multilabel_margin_loss, C, lambda batch: torch.randint(C, (batch, C))),
+    ],
+)
+def test_another_loss_finds_the_sample_axis_at_any_batch_size(batch, loss, width, draw):
+    outputs, target = torch.randn(8, batch, width), draw(batch)
+    losses = [loss(sample, target) for sample in outputs]
+    torch.testing.assert_close(multi_sample_loss(outputs, target, loss), sum(losses) / 8)
+    assert multi_sample_loss(outputs[0], target, loss) == losses[0]
+
+
+def test_shapes_that_could_mean_either_need_to_be_told():
+    outputs, target = torch.randn(8, 8, 8), torch.randint(8, (8, 8))
+    loss = functional.multilabel_margin_loss
+    with pytest.raises(ValueError, match="pass sampled="):
+        multi_sample_loss(outputs, target, loss)
+    expected = sum(loss(sample, target) for sample in outputs) / 8
+    torch.testing.assert_close(multi_sample_loss(outputs, target, loss, sampled=True), expected)
