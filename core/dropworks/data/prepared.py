@@ -6,18 +6,16 @@ import os
 import sys
 import weakref
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache, partial
-from pathlib import Path
 from typing import IO
 
 import numpy as np
-import psutil
 import torch
 
 from dropworks.data.cache import Cache, short_hash
 from dropworks.data.examples import Arrays, Integers, Pixels
 from dropworks.data.images import to_square
+from dropworks.data.machine import memory_limit
 from dropworks.data.progress import Progress
 from dropworks.data.splits import Split, Stream
 from dropworks.data.subsets import Subset
@@ -31,11 +29,7 @@ _PRIVATE_BYTES = 2**28
 @cache
 def memory_budget() -> int:
     """A quarter of the machine or container. Free memory would make the code path vary."""
-    total: int = psutil.virtual_memory().total
-    for limit in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            total = min(total, int(Path("/sys/fs/cgroup", limit).read_text()))
-    return total // 4
+    return memory_limit() // 4
 
 
 def in_chunks(indices: Integers, shape: tuple[int, ...]) -> list[Integers]:

@@ -1,17 +1,14 @@
 """Knowing that a run can't fit before it starts, and what to lower when it doesn't."""
 
-from contextlib import suppress
-from pathlib import Path
-
 import psutil
 import torch
 from torch import Tensor
 
+from dropworks.data.machine import memory_limit
 from dropworks.errors import ExperimentError
 from dropworks.models.network import Network
 from dropworks.spec import ExperimentSpec
 
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _PROBE_IMAGES = 2
 
 
@@ -36,9 +33,7 @@ def what_to_lower(spec: ExperimentSpec) -> str:
 def usable_memory() -> int:
     """This process's own and the machine's spare memory, within its container's limit."""
     usable: int = psutil.virtual_memory().available + psutil.Process().memory_info().rss
-    with suppress(OSError, ValueError):
-        usable = min(usable, int(_CONTAINER_LIMIT.read_text()))
-    return usable
+    return min(usable, memory_limit())
 
 
 def trunk_activations(network: Network, shape: tuple[int, int, int], views: int) -> int:
