@@ -60,7 +60,9 @@ def shard(
     return rows, (end - first).clamp(min=_MIN_ROWS).tolist()
 
 
-def resident_images(split: Split, device: torch.device, gpu_share: float) -> Tensor | None:
+def resident_images(
+    split: Split, device: torch.device, gpu_share: float, *, evict: bool = True
+) -> Tensor | None:
     """The split's images on the device, where they fit. They stay for as long as the split does."""
     if (images := split.images) is None or device.type == "cpu":
         return images
@@ -69,6 +71,8 @@ def resident_images(split: Split, device: torch.device, gpu_share: float) -> Ten
         return None
     if split not in _on_gpu or _on_gpu[split].device != device:
         if images.nbytes + sum(held.nbytes for held in _on_gpu.values()) > budget:
+            if not evict:
+                return None
             release_gpu_images()
         _on_gpu[split] = images.to(device)
     return _on_gpu[split]

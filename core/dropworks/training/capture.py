@@ -1,5 +1,7 @@
 """The whole step as one CUDA graph: augmentation, masks, both passes and the optimizer."""
 
+import warnings
+
 import torch
 
 from dropworks.spec import ExperimentSpec
@@ -40,7 +42,9 @@ class CapturedStep:
         if self._taken <= _EAGER_STEPS:
             # Real steps let cuDNN choose its kernels, which it can't do during capture.
             self._stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(self._stream):
+            with torch.cuda.stream(self._stream), warnings.catch_warnings():
+                # The optimizer takes these steps for a sign that it will never be captured.
+                warnings.filterwarnings("ignore", ".*capturable=True")
                 self._step(batch)
             torch.cuda.current_stream().wait_stream(self._stream)
             return

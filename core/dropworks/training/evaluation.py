@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import torch
+from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from dropworks.data.splits import Split
@@ -13,21 +14,27 @@ _BATCH_PIXELS = 2**16
 
 
 def evaluate(
-    model: Classifier, split: Split, team: Team, min_batch: int, between: Callable[[], None]
+    model: Classifier,
+    split: Split,
+    resident: Tensor | None,
+    team: Team,
+    min_batch: int,
+    between: Callable[[], None],
 ) -> tuple[float, float]:
     """All workers call `between` equally often, so it may hold a collective."""
     device = model.mean.device
     size = max(min_batch, _BATCH_PIXELS // model.preprocessing.image_size**2)
     chunks = torch.arange(len(split)).split(size)
-    mine = chunks[team.rank :: team.size]
-    batches = zip(mine, split.batches(mine), strict=True)
+    mine = slice(team.rank, None, team.size)
+    images = split.batches(chunks[mine]) if resident is None else resident.split(size)[mine]
+    batches = zip(split.labels.to(device).split(size)[mine], images, strict=True)
     totals = torch.zeros(2, dtype=torch.float64, device=device)
     model.eval()
     for _ in range(0, len(chunks), team.size):
         between()
         with team.holding_faults():
             if batch := next(batches, None):
-                labels, logits = split.labels[batch[0]].to(device), model.logits(batch[1])
+                labels, logits = batch[0], model.logits(batch[1])
                 loss = cross_entropy(logits.double(), labels, reduction="sum")
                 totals += torch.stack([loss, (logits.argmax(1) != labels).sum()])
     team.agree()

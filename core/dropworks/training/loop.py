@@ -44,6 +44,10 @@ class Loop:
         self._width = batches.shard_width(self.spec, len(data.train), team.size)
         gpu_share = min(self.spec.resources.gpus_per_worker or 1, 1)
         self._resident = batches.resident_images(data.train, self.device, gpu_share)
+        self._held_out = {
+            split: batches.resident_images(split, self.device, gpu_share, evict=False)
+            for split in (data.val, data.test)
+        }
 
     def run(self) -> Summary | None:
         """Train to the end and test the kept model. None if the observer stopped it."""
@@ -182,7 +186,8 @@ class Loop:
         return Summary.model_validate(kept.model_dump() | results)
 
     def _evaluate(self, split: Split, name: str) -> tuple[float, float]:
-        loss, error = evaluate(self.model, split, self.team, self._width, self._listener(name))
+        resident, listener = self._held_out[split], self._listener(name)
+        loss, error = evaluate(self.model, split, resident, self.team, self._width, listener)
         self._check_finite(name, loss)
         return loss, error
 

@@ -1,11 +1,14 @@
 """These need a GPU and core alone: pytest --noconftest tests/core/training/test_gpu.py."""
 
+import math
+
 import pytest
 import torch
 
+from dropworks.data import loading
 from dropworks.errors import ExperimentError
 from dropworks.export import load_model
-from dropworks.training import hardware, job, train
+from dropworks.training import batches, capture, hardware, job, train
 from dropworks.training.step import Step
 from tests.core.training.runs import Watcher, small
 
@@ -46,6 +49,44 @@ def test_the_captured_step_equals_the_eager_one(dropout, optimizer, monkeypatch)
         captured.model.state_dict(), eager.model.state_dict(), rtol=0, atol=1e-3
     )
     assert captured.summary.train_loss == pytest.approx(eager.summary.train_loss, rel=1e-3)
+
+
+@pytest.fixture
+def replays(monkeypatch):
+    replayed, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(
+        torch.cuda.CUDAGraph, "replay", lambda graph: replayed.append(replay(graph))
+    )
+    return replayed
+
+
+@pytest.mark.filterwarnings("error:.*capturable=True")
+@pytest.mark.parametrize("model", capture._CAPTURABLE_MODELS)
+def test_every_capturable_model_is_captured_with_flips_views_and_samples(model, replays):
+    spec = on_gpu(
+        model,
+        dataset={"augment": {"crop": True, "flip": True}},
+        dropout={"samples": 8, "views": True},
+        training={"precision": "float32"},
+    )
+    summary = train(spec).summary
+    assert (summary.step, len(replays)) == (40, 40 - capture._EAGER_STEPS)
+    assert summary.train_loss < math.log(10) + 0.5
+
+
+def test_streamed_data_gives_the_captured_run_of_resident_data(replays, monkeypatch):
+    spec = on_gpu(dropout={"samples": 8}, training={"precision": "float32"})
+    batches.release_gpu_images()
+    resident = train(spec).summary
+    assert sorted(map(len, batches._on_gpu.values())) == [50, 50, 150]
+    batches.release_gpu_images()
+    loading.forget()
+    monkeypatch.setattr(loading, "memory_budget", lambda: 0)
+    streamed = train(spec).summary
+    loading.forget()
+    assert (len(batches._on_gpu), len(replays)) == (0, 2 * (40 - capture._EAGER_STEPS))
+    assert streamed.train_loss == pytest.approx(resident.train_loss, rel=1e-3)
+    assert streamed.test_loss == pytest.approx(resident.test_loss, rel=1e-3)
 
 
 @pytest.mark.parametrize("dropout", METHODS)
