@@ -39,6 +39,13 @@ def test_every_model_trains_with_every_method(name, method):
     assert result.summary.step == 1
 
 
+def test_vgg16_takes_a_step_with_16_samples():
+    dataset = FEW | {"image_size": 32}
+    result = train(small("vgg16", dataset=dataset, dropout={"samples": 16}, training=ONE_STEP))
+    assert result.summary.train_loss == pytest.approx(math.log(10), abs=1.5)
+    assert result.summary.step == 1
+
+
 def test_cnn8_and_poster_cnn_have_their_stated_sizes():
     cnn8 = build_network(Blueprint("cnn8", 3, 28, 10))
     assert sum(weight.numel() for weight in cnn8.parameters()) == 2_199_824
