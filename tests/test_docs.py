@@ -14,8 +14,6 @@ from dropworks.spec.sweep import SweepSpec
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
-# Other tests and CI cover setting up, and benchmarks are not for a shared machine.
-SETS_UP = re.compile(r"\b(make|docker|pip|git|cp|source|export|ray|benchmarks|chaos)\b")
 # These need the reader's files or ids, a download, or a terminal of their own.
 ONLY_PARSED = re.compile(r"~/|\b[A-Z_]*ID\b|examples/(\S+/|fast|tpe)|\bserve\b|\bpredict\b")
 
@@ -34,7 +32,7 @@ def commands(page):
         command = line.partition(" #")[0]
         if command.startswith("dropworks"):
             yield f"{command} --help" if ONLY_PARSED.search(command) else command
-        elif not SETS_UP.search(command):
+        elif command.startswith(("curl", "URL=")):  # the rest sets up, as CI and other tests do
             yield command
 
 
