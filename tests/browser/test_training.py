@@ -112,44 +112,42 @@ def test_ticked_experiments_are_compared_and_labels_stay_text_in_plots(page, ser
 def test_the_ray_dashboard_has_each_job_under_its_name_with_its_result(page, server, sweep):
     diverging = small(name="diverges", optimizer={"name": "sgd", "lr": 1e6})
     specs = endless(name="is cancelled"), small(name="succeeds"), diverging
-    cancelled, succeeded, failed = (server.client.submit(spec).id for spec in specs)
-
-    def dashboard(path):
-        url = server.http.get(f"/api/v1/{path}").json()["links"]["dashboard"]
-        return not url.endswith("/jobs") and url
-
-    until(lambda: dashboard(f"experiments/{cancelled}"))
-    server.client.experiment(cancelled).cancel()
+    cancelled, succeeded, failed = map(server.client.submit, specs)
+    until(cancelled.metrics)
+    server.until_job_is(cancelled, "RUNNING")
+    cancelled.cancel()
     jobs = [
-        (f"sweeps/{sweep.id}", sweep.name, "SUCCEEDED", "vs baseline"),
-        (f"experiments/{cancelled}", "is cancelled", "STOPPED", "epoch"),
-        (f"experiments/{succeeded}", "succeeds", "SUCCEEDED", "Result (epoch 2)"),
-        (f"experiments/{failed}", "diverges", "FAILED", "training diverged"),
+        (server.client.sweep(sweep.id), "SUCCEEDED", "vs baseline"),
+        (cancelled, "STOPPED", "epoch"),
+        (succeeded, "SUCCEEDED", "Result (epoch 2)"),
+        (failed, "FAILED", "training diverged"),
     ]
-    urls = [until(lambda path=path: dashboard(path)) for path, *_ in jobs]
+    for handle, status, _ in jobs:  # the dashboard reads a Job's log once, when its page opens
+        server.until_job_is(handle, status)
 
-    page.goto(f"{server.url}/experiments/{succeeded}")
+    page.goto(succeeded.get().links.page)
     with page.expect_popup() as popup:
         page.get_by_role("link", name="Ray dashboard").click()
     ray = popup.value
-    assert ray.url == urls[2]
+    assert ray.url == succeeded.get().links.dashboard
     ray.get_by_role("textbox", name="Token").fill(server.command("token", "--ray").stdout.strip())
     ray.get_by_role("button", name="Submit").click()
     expect(ray.get_by_role("main")).to_contain_text("Result (epoch 2)")
     ray.get_by_role("link", name="Jobs").first.click()
-    for _, name, status, _ in jobs:
+    for handle, status, _ in jobs:
+        name = handle.get().name
         row = ray.get_by_role("row").filter(has=ray.get_by_role("cell", name=name, exact=True))
         ray.get_by_role("textbox", name="Name").fill(name)
         expect(row).to_contain_text(status)
-    for (path, _, _, result), url in zip(jobs, urls, strict=True):
-        ray.goto(url)
-        expect(ray.get_by_text(url.rpartition("/")[2]).first).to_be_visible()
+    for handle, _, result in jobs:
+        links = handle.get().links
+        ray.goto(links.dashboard)
+        expect(ray.get_by_text(links.dashboard.rpartition("/")[2]).first).to_be_visible()
         expect(ray.get_by_role("main")).to_contain_text(result)
-        log = ray.request.get(url.replace("/#/", "/api/") + "/logs").json()["logs"]
-        own = [line["text"] for line in server.http.get(f"/api/v1/{path}/logs").json()["items"]]
+        log = server.ray_job(handle, "/logs")["logs"].splitlines()
         # Ray adds two lines of its own at the start.
-        assert log.splitlines()[2:-3] == own
-        assert log.splitlines()[-1] == f"{server.url}/{path}"
+        assert log[2:-3] == [line.text for line in handle.logs()]
+        assert log[-1] == links.page
 
 
 def test_the_link_that_serve_prints_holds_no_token(server):

@@ -4,23 +4,14 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-import httpx
 import psutil
 
 from dropworks.comparison import table
-from dropworks_service.settings import ray_token_file
 from tests.support.servers import endless, small, until
 from tests.support.sweeps import runs_of, small_sweep
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "digits-sweep.yaml"
 TRIAL_TITLES = "ray::QueuedTrial", "ray::ResourceTrainable"  # between steps, and in one
-
-
-def ray_job(server, sweep, suffix=""):
-    dashboard, _, job = sweep.get().links.dashboard.partition("/#/jobs/")
-    token = ray_token_file(server.home / "ray").read_text()
-    headers = {"Authorization": f"Bearer {token}"}
-    return httpx.get(f"{dashboard}/api/jobs/{job}{suffix}", headers=headers, timeout=60).json()
 
 
 def processes(server, name="dropworks_workers.sweep"):
@@ -47,9 +38,9 @@ def test_one_command_runs_a_grid_to_its_table_and_the_dashboard_shows_the_same(s
     assert sorted(row["n"] for row in json.loads(grouped.stdout)["items"]) == [3, 3, 3, 3]
     assert id in server.command("list", "--sweeps").stdout
 
-    until(lambda: ray_job(server, sweep)["status"] == "SUCCEEDED")
-    assert ray_job(server, sweep)["metadata"]["job_name"] == "digits-sweep"
-    shown = ray_job(server, sweep, "/logs")["logs"].splitlines()
+    server.until_job_is(sweep, "SUCCEEDED")
+    assert server.ray_job(sweep)["metadata"]["job_name"] == "digits-sweep"
+    shown = server.ray_job(sweep, "/logs")["logs"].splitlines()
     log = [line.text for line in sweep.logs()]
     ending = ["", "digits-sweep: succeeded", sweep.get().links.page]
     assert shown[shown.index(log[0]) :] == log + ending
@@ -110,10 +101,12 @@ def test_pausing_stops_the_driver_and_the_runs_and_resuming_goes_on(server):
     [run] = (server.client.experiment(run.id) for run in runs_of(server.client, sweep))
     until(run.metrics)
     sweep.pause()
-    until(lambda: run.get().status == "paused" and ray_job(server, sweep)["status"] == "STOPPED")
+    until(lambda: run.get().status == "paused")
+    server.until_job_is(sweep, "STOPPED")
     step = run.get().step
     sweep.resume()
-    until(lambda: run.get().step > step and ray_job(server, sweep)["status"] == "RUNNING")
+    until(lambda: run.get().step > step)
+    server.until_job_is(sweep, "RUNNING")
     sweep.cancel()
     assert run.wait(60).status == "cancelled"
     until(lambda: not processes(server))

@@ -14,6 +14,7 @@ import psutil
 
 from dropworks.client import Client
 from dropworks.spec.documents import merged
+from dropworks_service.settings import ray_token_file
 
 DROPWORKS = str(Path(sys.executable).with_name("dropworks"))
 
@@ -98,6 +99,18 @@ class Server:
                 for each in process.net_connections():
                     found.update(end.ip for end in (each.laddr, each.raddr) if end)
         return found
+
+    def ray_job(self, handle, part=""):
+        """What Ray has of the Job behind a link. Empty at first: the link comes sooner."""
+        dashboard, _, job = handle.get().links.dashboard.partition("/#/jobs/")
+        if not job:
+            return {}
+        headers = {"Authorization": f"Bearer {ray_token_file(self.home / 'ray').read_text()}"}
+        answer = httpx.get(f"{dashboard}/api/jobs/{job}{part}", headers=headers, timeout=60)
+        return {} if answer.status_code == 404 else answer.raise_for_status().json()
+
+    def until_job_is(self, handle, status):
+        until(lambda: self.ray_job(handle).get("status") == status, pause=0.2)
 
     def command(self, *arguments, **options):
         """Run `dropworks` on this server's home."""
