@@ -14,7 +14,6 @@ from pathlib import Path
 from statistics import mean
 
 from benchmarks.timing import report
-from dropworks_service.cluster.capacity import Node
 from dropworks_service.cluster.private import private_ray
 from tests.support.servers import Server, small
 from tests.support.sweeps import runs_of
@@ -100,7 +99,7 @@ STOCK = {
 def _stock(ways: dict, spec: dict, home: str) -> list[float]:
     for stream in (1, 2):  # Tune prints its tables whatever `verbose` is
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-    with private_ray(Path(home), nodes=[Node(CPUS, 0)]):
+    with private_ray(Path(home), cpus=CPUS):
         from ray import cloudpickle, tune
 
         cloudpickle.register_pickle_by_value(sys.modules[__name__])

@@ -3,9 +3,9 @@
 import signal
 from pathlib import Path
 
-import psutil
 import pytest
 
+from dropworks_service.cluster.processes import is_alive
 from tests.support.servers import Server, endless, small, until
 
 
@@ -24,7 +24,7 @@ def named(server, title):
 
 
 def survivors(processes):
-    return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
+    return list(filter(is_alive, processes))
 
 
 def goes_on(handle, attempt):

@@ -14,8 +14,8 @@ from typing import Annotated, Any
 
 import typer
 
-from dropworks_service.cluster.embedded import Descendants
 from dropworks_service.cluster.private import private_environment
+from dropworks_service.cluster.processes import Descendants
 from dropworks_service.settings import ServerSettings, kept_from_jobs, ray_token_file
 
 _OBJECT_STORE_BYTES = 200 * 2**20  # neither data nor weights pass through it

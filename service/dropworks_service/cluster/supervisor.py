@@ -8,7 +8,6 @@ from typing import Self
 
 import httpx
 
-from dropworks_service.cluster.capacity import Node
 from dropworks_service.cluster.embedded import EmbeddedRay
 from dropworks_service.cluster.ray_api import RayApi
 from dropworks_service.errors import StartupError
@@ -41,8 +40,7 @@ class Supervisor:
 
     def _start(self) -> EmbeddedRay:
         settings = self._service.settings
-        nodes = [Node(settings.cpus, 0)] if settings.cpus else []
-        return EmbeddedRay(settings.ray_home, nodes=nodes)
+        return EmbeddedRay(settings.ray_home, settings.cpus)
 
     def _connect(self) -> None:
         ray = RayApi(self._ray.wait(), self._service.settings.dashboard_token())
