@@ -11,6 +11,7 @@ from typing import Any
 
 import httpx
 
+from dropworks.nested import flattened
 from dropworks.records import EpochMetrics
 from tests.support.servers import free_port, until
 
@@ -50,14 +51,6 @@ def serving(program: str, folder: Path) -> Iterator[httpx.Client]:
         server.wait()
 
 
-def _flat(document: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in document.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.")
-        elif value is not None:
-            yield prefix + key, value
-
-
 def fill(folder: Path, runs: Iterable[dict[str, Any]], curve: Iterable[dict[str, Any]]) -> None:
     """The spec becomes parameters, the summary metrics, and the tags and the environment tags."""
     with closing(sqlite3.connect(folder / "mlflow.db")) as database, database:
@@ -78,8 +71,9 @@ def fill(folder: Path, runs: Iterable[dict[str, Any]], curve: Iterable[dict[str,
             )
             tags = dict.fromkeys(run["spec"]["tags"], "true") | (run["environment"] or {})
             for table, values in (("params", run["spec"]), ("tags", tags)):
-                add(table, "run_uuid, key, value", [(id, k, str(v)) for k, v in _flat(values)])
-            results = [(id, key, value, 0, 0, False) for key, value in _flat(run["summary"] or {})]
+                rows = [(id, key, str(value)) for key, value in flattened(values).items()]
+                add(table, "run_uuid, key, value", rows)
+            results = [(id, *pair, 0, 0, False) for pair in flattened(run["summary"] or {}).items()]
             add("latest_metrics", points, results)
         for each in curve:
             id, epoch = each["experiment_id"], each["epoch"]

@@ -14,6 +14,7 @@ from benchmarks import training_baselines as baselines
 from benchmarks.timing import Contestant, Timing, report, side_by_side
 from benchmarks.training_baselines import Workload
 from benchmarks.worker_group import worker_group
+from dropworks.nested import merged
 from dropworks.nn import MultiSampleDropout, multi_sample_loss
 from dropworks.spec import ExperimentSpec
 from dropworks.training import Observer, hardware, train
@@ -39,7 +40,7 @@ def spec_for(work: Workload, folder: Path, **sections: dict[str, Any]) -> dict[s
         "training": {"epochs": 2, "batch_size": work.batch},
         "resources": {"gpus_per_worker": int(work.device == "cuda")},
     }
-    return spec | {key: spec.get(key, {}) | section for key, section in sections.items()}
+    return merged(spec, sections)
 
 
 def step_time(spec: dict[str, Any], folder: Path) -> float:

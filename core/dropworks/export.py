@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from dropworks import tensorfile
 from dropworks.data.images import read_image
 from dropworks.errors import ExperimentError
+from dropworks.files import written_whole
 from dropworks.models.building import build_network
 from dropworks.models.catalog import model_info
 from dropworks.models.network import VIEWS, Blueprint, Network
@@ -108,7 +109,8 @@ class Classifier(nn.Module):
 
     def save(self, path: str | Path) -> None:
         """Write the safetensors file that `load_model` reads."""
-        Path(path).write_bytes(self.to_bytes())
+        with written_whole(Path(path)) as file:
+            file.write(self.to_bytes())
 
 
 def load_model(path: str | Path) -> Classifier:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from dropworks.records import Checkpoint, Environment, EpochMetrics, Summary
 from dropworks.spec.space import Params, Point
 from dropworks.spec.sweep import SweepSpec
+from dropworks.words import counted
 
 WORKER_API = "/worker"
 JOB_VARIABLE = "DROPWORKS_JOB"
@@ -119,7 +120,3 @@ class Farewell(BaseModel):
 def token_key(job_id: str) -> str:
     """Where in the storage a Job finds its token."""
     return f"jobs/{job_id}.token"
-
-
-def counted(number: float, noun: str) -> str:
-    return f"{number:g} {noun}{'' if number == 1 else 's'}"

@@ -1,13 +1,14 @@
 """Files that every node can reach: a folder, or a bucket on S3."""
 
 import os
-import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, BinaryIO, NamedTuple
+
+from dropworks.files import written_whole
 
 _COPY_CHUNK = 8 * 2**20
 
@@ -64,7 +65,7 @@ class Storage:
     def create(self, key: str, *, private: bool = False) -> AbstractContextManager[IO[bytes]]:
         """Write a file, which appears under its key only once it is whole."""
         path = self.local_path(key)
-        return _renaming(path, private) if path else self._uploading(key)
+        return written_whole(path, private=private) if path else self._uploading(key)
 
     @contextmanager
     def _uploading(self, key: str) -> Iterator[IO[bytes]]:
@@ -94,21 +95,6 @@ class Storage:
         if ".." in key.split("/"):
             raise ValueError(f"the key {key!r} leads out of the storage")
         return f"{self._root}/{key}"
-
-
-@contextmanager
-def _renaming(path: Path, private: bool) -> Iterator[IO[bytes]]:
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        partial.touch(0o600 if private else 0o666)
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _fs() -> Any:

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from dropworks.nested import merged, value_at, with_value
 from dropworks.records import Checkpoint
-from dropworks.spec import ExperimentSpec, Problem, SpecError, documents
-from dropworks.spec.base import shown
+from dropworks.spec import ExperimentSpec, Problem, SpecError
+from dropworks.words import shown
 from dropworks_service.errors import Conflict
 from dropworks_service.service import Service
 from dropworks_service.store import experiments, files, states, tables
@@ -59,26 +60,20 @@ def fork(service: Service, source_id: str, submission: Submission) -> AnyRow:
 
 def changed_spec(stored: dict[str, Any], changes: Any) -> ExperimentSpec:
     """A stored spec has its defaults filled in. Those that a change outdates are found anew."""
-    wanted, kept = documents.merged(stored, changes), stored
+    wanted, kept = merged(stored, changes), stored
     for path, dependents in _DEPENDENTS.items():
-        if _at(wanted, path) != _at(stored, path):
+        if value_at(wanted, path.split(".")) != value_at(stored, path.split(".")):
             for dependent in dependents:
-                if _at(kept, dependent) is not None:
-                    kept = documents.with_value(kept, dependent, None)
-    if stored["dropout"]["method"] != (method := _at(wanted, "dropout.method")):
+                if value_at(kept, dependent.split(".")) is not None:
+                    kept = with_value(kept, dependent, None)
+    if stored["dropout"]["method"] != (method := value_at(wanted, ["dropout", "method"])):
         if "none" in (method, stored["dropout"]["method"]):
-            kept = documents.with_value(kept, "dropout.ratios", None)
+            kept = with_value(kept, "dropout.ratios", None)
         if stored["name"].endswith(f"-{stored['dropout']['method']}"):
-            kept = documents.with_value(kept, "name", None)
+            kept = with_value(kept, "name", None)
     if stored["dropout"]["samples"] == 1:  # with one sample, views are stored as off
-        kept = documents.with_value(kept, "dropout.views", None)
-    return ExperimentSpec.parse(documents.merged(kept, changes))
-
-
-def _at(document: Any, path: str) -> Any:
-    for key in path.split("."):
-        document = document.get(key) if isinstance(document, dict) else None
-    return document
+        kept = with_value(kept, "dropout.views", None)
+    return ExperimentSpec.parse(merged(kept, changes))
 
 
 def _check(source: AnyRow, spec: ExperimentSpec, start: Checkpoint) -> None:

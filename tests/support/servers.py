@@ -13,7 +13,7 @@ import httpx
 import psutil
 
 from dropworks.client import Client
-from dropworks.spec.documents import merged
+from dropworks.nested import merged
 from dropworks_service.settings import ray_token_file
 
 DROPWORKS = str(Path(sys.executable).with_name("dropworks"))

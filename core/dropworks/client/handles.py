@@ -11,6 +11,7 @@ import httpx
 
 from dropworks.client.transport import Transport, Unreachable
 from dropworks.comparison.results import Comparison
+from dropworks.files import written_whole
 from dropworks.records import EpochMetrics
 from dropworks.resources import API, Experiment, Items, LogLine, Sweep, Work
 
@@ -131,14 +132,9 @@ def compared(transport: Transport, path: str, options: Mapping[str, Any]) -> Com
 
 
 def download(transport: Transport, path: str, target: Path) -> Path:
-    """The file appears only once it is whole."""
-    partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.writelines(blocks(transport, path))
-        return partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+    with written_whole(target) as file:
+        file.writelines(blocks(transport, path))
+    return target
 
 
 def blocks(transport: Transport, path: str, **options: Any) -> Iterator[bytes]:

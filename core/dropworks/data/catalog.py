@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 CROP_FRACTION = 7 / 8
 """A random crop's side over the image's: 28 of 32, and 224 of 256, as in the papers."""
+AUTO_VALIDATION = 0.1
+"""What is held out of train where the data has no validation split of its own."""
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,10 @@ import torch
 from dropworks.data.cache import Cache, short_hash
 from dropworks.data.examples import Arrays, Integers, Pixels
 from dropworks.data.images import to_square
-from dropworks.data.machine import memory_limit
 from dropworks.data.progress import Progress
 from dropworks.data.splits import Split, Stream
 from dropworks.data.subsets import Subset
+from dropworks.machine import memory_limit
 
 Shape = tuple[int, int, int]
 

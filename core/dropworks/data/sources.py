@@ -15,8 +15,8 @@ from dropworks.data.listing import datasets
 from dropworks.data.progress import Progress
 from dropworks.data.trees import Folder
 from dropworks.errors import DataError
-from dropworks.spec.base import suggest
 from dropworks.storage import Storage
+from dropworks.words import suggest
 
 
 class Found(NamedTuple):

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dropworks.data.catalog import AUTO_VALIDATION
 from dropworks.data.examples import Examples, Integers, Role, Source
 from dropworks.errors import DataError
 from dropworks.spec.experiment import DatasetSpec
 
 TEST_SHARE = 0.2
 """What is held out of train where the data has neither a test nor a validation split."""
-AUTO_VALIDATION = 0.1
 
 
 class Subset(NamedTuple):

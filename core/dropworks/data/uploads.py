@@ -21,8 +21,6 @@ from dropworks.spec.base import SpecError
 from dropworks.spec.experiment import DatasetSpec
 from dropworks.storage import Storage, StoredFile
 
-__all__ = ["LIMITS", "Limits", "check_name", "pack", "remove", "store", "stored"]
-
 LIMITS = Limits()
 _FOLDER, _SUFFIX = "datasets/", ".v1.zip"
 _storing = threading.Lock()

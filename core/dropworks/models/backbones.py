@@ -8,7 +8,7 @@ from torch import nn
 from dropworks.errors import ExperimentError
 from dropworks.models.catalog import TIMM_PREFIX
 from dropworks.models.network import Blueprint, Network
-from dropworks.spec.base import suggest
+from dropworks.words import suggest
 
 _VGG_WIDTH = 4096
 _VGG_POOL = 7

@@ -1,8 +1,5 @@
 """What every part of a spec shares: strict keys, and errors that say what would work."""
 
-import json
-from collections.abc import Iterable
-from difflib import get_close_matches
 from typing import Annotated, Any, NoReturn, Self
 
 from pydantic import (
@@ -16,7 +13,7 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails, PydanticCustomError
 
-_SHOWN_LENGTH = 80
+from dropworks.words import shown, suggest
 
 
 class Problem(BaseModel):
@@ -57,13 +54,6 @@ class SpecError(ValueError):
         self.problems = list(problems)
 
 
-def shown(value: object) -> str:
-    """A value as an error message quotes it."""
-    text = json.dumps(value, default=str, ensure_ascii=False, skipkeys=True)
-    text = text.encode(errors="backslashreplace").decode()
-    return text if len(text) <= _SHOWN_LENGTH else text[:_SHOWN_LENGTH] + "…"
-
-
 def refuse(field: str, value: object, message: str, *, inert: bool = False) -> NoReturn:
     """Fail a validator, blaming `field`, a dotted path below the part being validated.
 
@@ -73,10 +63,9 @@ def refuse(field: str, value: object, message: str, *, inert: bool = False) -> N
     raise PydanticCustomError("refused", "{message}", context)
 
 
-def suggest(word: str, choices: Iterable[str]) -> str:
-    known = sorted(choices)
-    nearest = get_close_matches(word.lower(), known, n=1)
-    return f"did you mean {nearest[0]!r}?" if nearest else f"use one of {', '.join(known)}"
+def percentage(number: float) -> str:
+    """As a spec stores it: without an exponent or trailing zeros."""
+    return f"{number:.10f}".rstrip("0").rstrip(".") + "%"
 
 
 def _not_boolean(value: Any) -> Any:

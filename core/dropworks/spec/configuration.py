@@ -10,9 +10,11 @@ from typing import Any, get_args
 
 from pydantic import ValidationError
 
-from dropworks.spec.base import Problem, Section, SpecError, shown, suggest
+from dropworks.nested import flattened
+from dropworks.spec.base import Problem, Section, SpecError
 from dropworks.spec.experiment import ExperimentSpec
 from dropworks.spec.space import Params
+from dropworks.words import shown, suggest
 
 RUN_FIELDS = ("name", "tags", "priority", "training.seed")
 """What may differ between the runs of one configuration."""
@@ -60,7 +62,7 @@ def configure(base: Mapping[str, Any], params: Params) -> Configuration:
 
 def training_fields(spec: ExperimentSpec) -> Params:
     """Every field that a configuration fixes, by its path."""
-    fields = _flattened(spec.model_dump(mode="json", exclude_none=True))
+    fields = flattened(spec.model_dump(mode="json"))
     return {path: value for path, value in fields.items() if path not in RUN_FIELDS}
 
 
@@ -124,14 +126,6 @@ def _holder(document: dict[str, Any], path: str) -> dict[str, Any]:
             raise SpecError(Problem(field=field, value=shown(document[key]), message=message))
         document = document[key]
     return document
-
-
-def _flattened(document: dict[str, Any], prefix: str = "") -> Params:
-    fields: Params = {}
-    for key, value in document.items():
-        path = prefix + key
-        fields |= _flattened(value, f"{path}.") if isinstance(value, dict) else {path: value}
-    return fields
 
 
 @cache

@@ -4,7 +4,7 @@ import json
 import math
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 from typing import Any, NoReturn
@@ -13,7 +13,8 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from dropworks.spec.base import Problem, SpecError, shown
+from dropworks.spec.base import Problem, SpecError
+from dropworks.words import shown
 
 MAX_BYTES = 128 * 1024
 MAX_DEPTH = 20
@@ -54,21 +55,6 @@ def parse(content: bytes, *, is_json: bool = False) -> Any:
         language = "JSON" if is_json else "YAML"
         _fail("", f"is not valid {language} in UTF-8: {' '.join(str(error).split())}")
     return _plain(document, (), count(1))
-
-
-def with_value(document: Any, path: str, value: Any) -> dict[str, Any]:
-    """A copy of the document with `value` at a dotted path. A key may itself contain dots."""
-    mapping = dict(document) if isinstance(document, Mapping) else {}
-    key = next((key for key in mapping if f"{path}.".startswith(f"{key}.")), path.split(".")[0])
-    rest = path[len(key) + 1 :]
-    return mapping | {key: with_value(mapping.get(key), rest, value) if rest else value}
-
-
-def merged(document: Any, changes: Any) -> Any:
-    """The document with nested changes laid over it."""
-    if not (isinstance(document, Mapping) and isinstance(changes, Mapping)):
-        return changes
-    return {**document, **{key: merged(document.get(key), new) for key, new in changes.items()}}
 
 
 def _yaml(content: bytes) -> Any:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from dropworks.models.catalog import ModelInfo
-from dropworks.spec.base import NotBoolean, Section, refuse
+from dropworks.spec.base import NotBoolean, Section, percentage, refuse
 
 Method = Literal["none", "standard", "dropconnect", "malicious"]
 ScheduleKind = Literal["static", "random", "forward_annealing", "reverse_annealing", "periodic"]
@@ -16,7 +16,7 @@ _ANNEALING_SPAN = 8.0
 def _rho(value: Any) -> int | str:
     if isinstance(value, str) and (match := re.fullmatch(r"\s*(\d*\.?\d+)\s*%\s*", value)):
         if 0 < (percent := float(match[1])) <= 100:
-            return f"{percent:.10f}".rstrip("0").rstrip(".") + "%"
+            return percentage(percent)
     elif isinstance(value, float) and 0 < value <= 1:
         raise ValueError(f'should be a count or a percentage: write "{value * 100:g}%"')
     elif type(value) is int and 0 < value < 2**31:

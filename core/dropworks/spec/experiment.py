@@ -6,11 +6,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
-from dropworks.data.catalog import BUILT_IN, dataset_info
+from dropworks.data.catalog import AUTO_VALIDATION, BUILT_IN, dataset_info
 from dropworks.models.catalog import TIMM_PREFIX, ModelInfo, model_info, models
-from dropworks.spec.base import NotBoolean, Section, Text, refuse, suggest
+from dropworks.spec.base import NotBoolean, Section, Text, refuse
 from dropworks.spec.dropout import DropoutSpec
 from dropworks.spec.optimizer import OptimizerSpec
+from dropworks.words import suggest
 
 
 def _dataset_name(name: str) -> str:
@@ -76,7 +77,7 @@ class DatasetSpec(Section):
         data = dataset_info(self.name)
         self.augment._default(crop=data.crop, flip=data.flip)
         if self.validation == "auto" and self.name in BUILT_IN:
-            self.validation = 0.1
+            self.validation = AUTO_VALIDATION
         if model.image_size is not None and not pretrained:
             self._default(image_size=self.own_size(model))
         self._default(image_size=model.image_size)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, JsonValue, StringConstraints, model_validator
 
-from dropworks.spec.base import NotBoolean, Section, refuse
+from dropworks.spec.base import NotBoolean, Section, percentage, refuse
 
 MAX_POINTS = 2000
 
@@ -83,7 +83,7 @@ class Dimension(Section):
         # Four digits keep tables readable, and what a table shows is what was trained.
         low, high = self.bounds
         number = min(max(float(f"{coordinate:.4g}"), low), high)
-        return f"{number:.10f}".rstrip("0").rstrip(".") + "%" if type(ends[0]) is str else number
+        return percentage(number) if type(ends[0]) is str else number
 
     def draw(self, generator: random.Random) -> float:
         low, high = self.bounds

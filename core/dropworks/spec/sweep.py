@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
-from dropworks.spec.base import NotBoolean, Problem, Section, SpecError, Text, refuse, shown
+from dropworks.spec.base import NotBoolean, Problem, Section, SpecError, Text, refuse
 from dropworks.spec.configuration import (
     Configuration,
     configure,
@@ -27,6 +27,7 @@ from dropworks.spec.space import (
     probe_points,
     random_points,
 )
+from dropworks.words import shown
 
 MAX_SEEDS = 100
 MAX_RUNS = 10_000

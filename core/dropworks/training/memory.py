@@ -4,8 +4,8 @@ import psutil
 import torch
 from torch import Tensor
 
-from dropworks.data.machine import memory_limit
 from dropworks.errors import ExperimentError
+from dropworks.machine import memory_limit
 from dropworks.models.network import Network
 from dropworks.spec import ExperimentSpec
 

@@ -4,13 +4,13 @@ import csv
 import io
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from functools import reduce
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
 from sqlalchemy import Table
 
+from dropworks.nested import value_at
 from dropworks.records import EpochMetrics
 from dropworks.resources import ExportFormat, ExportQuery, Work
 from dropworks_service.api.dependencies import Id, TheService
@@ -92,12 +92,8 @@ def _csv(table: Table, batches: Iterable[Sequence[Work]]) -> Iterator[str]:
     for batch in batches:
         documents = (work.model_dump(mode="json") for work in batch)
         yield _lines(
-            [_cell(reduce(_member, keys, each)) for keys in columns.values()] for each in documents
+            [_cell(value_at(each, keys)) for keys in columns.values()] for each in documents
         )
-
-
-def _member(holder: Any, key: str | int) -> Any:
-    return holder and holder.get(key)
 
 
 def _cell(value: object) -> object:

@@ -1,12 +1,12 @@
 """Commands that read the history, and delete from it."""
 
 import sys
-from collections.abc import Iterator
 from datetime import datetime
 from typing import Annotated, Any
 
 import typer
 
+from dropworks.nested import flattened
 from dropworks.resources import Experiment, ExportFormat, Sweep
 from dropworks_service.cli.connection import WorkId, connect, find
 from dropworks_service.cli.terminal import AsJson, percent, print_json, print_table, say
@@ -84,20 +84,17 @@ def list_(
         say("Nothing matches." if filter else "Nothing yet. Start with `dropworks run SPEC`.")
 
 
-def _flat(value: Any, path: str = "") -> Iterator[tuple[str, object]]:
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from _flat(item, f"{path}.{key}".lstrip("."))
-    elif value not in (None, []):
-        yield path, f"{value:.5g}" if isinstance(value, float) else value
-
-
 @commands.command()
 def show(id: WorkId, as_json: AsJson = False) -> None:
     """Show an experiment or a sweep, with the paths that filters use."""
     with connect() as client:
         work = find(client, id).get()
-    print_json(work) if as_json else print_table(["", ""], _flat(work.model_dump(mode="json")))
+    rows = (
+        [path, f"{value:.5g}" if isinstance(value, float) else value]
+        for path, value in flattened(work.model_dump(mode="json")).items()
+        if value != []
+    )
+    print_json(work) if as_json else print_table(["", ""], rows)
 
 
 @commands.command()

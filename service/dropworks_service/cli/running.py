@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from dropworks.client import Client, ClientError, Unreachable
+from dropworks.nested import with_value
 from dropworks.resources import Status, Work
 from dropworks.settings import Settings
 from dropworks.spec import ExperimentSpec, documents
@@ -33,7 +34,7 @@ def _changed(document: Any, changes: list[str] | None) -> Any:
         if not (equals and path.strip()):
             raise typer.BadParameter(f"{change!r} should be PATH=VALUE", param_hint="--set")
         path = placed(path.strip()) if is_sweep(document) else path.strip()
-        document = documents.with_value(document, path, documents.parse(value.encode()))
+        document = with_value(document, path, documents.parse(value.encode()))
     return document
 
 

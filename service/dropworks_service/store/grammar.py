@@ -6,7 +6,8 @@ from typing import Literal, NoReturn
 
 from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
 
-from dropworks.spec.base import Problem, SpecError, shown
+from dropworks.spec.base import Problem, SpecError
+from dropworks.words import shown
 
 _GRAMMAR = r"""
 filter: any?

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, delete, func, insert, select
 
-from dropworks.protocol import counted
 from dropworks.resources import ACTIVE, UNFINISHED, Status, Sweep
 from dropworks.spec import SpecError
 from dropworks.spec.space import probe_points
 from dropworks.spec.sweep import Plan, SweepSpec
+from dropworks.words import counted
 from dropworks_service.cluster.capacity import Capacity
 from dropworks_service.errors import Conflict
 from dropworks_service.store import (

@@ -4,7 +4,6 @@ Times are seconds since 1970, by the database's clock.
 """
 
 from collections.abc import Mapping
-from functools import reduce
 from typing import Any
 
 from sqlalchemy import (
@@ -24,6 +23,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import JSONB
 
+from dropworks.nested import value_at
 from dropworks.resources import Status
 
 metadata = MetaData(
@@ -107,11 +107,7 @@ COPIES: dict[tuple[str | int, ...], str] = {
 
 def copies(values: Mapping[str, Any]) -> dict[str, Any]:
     """The columns that copy fields of the documents among these values."""
-    return {
-        name: reduce(lambda holder, key: holder and holder.get(key), keys, values[str(document)])
-        for (document, *keys), name in COPIES.items()
-        if document in values
-    }
+    return {name: value_at(values, keys) for keys, name in COPIES.items() if keys[0] in values}
 
 
 def _copy(name: str, type_: Any) -> Column[Any]:

@@ -7,11 +7,11 @@ from sqlalchemy import ColumnElement, Connection, func, insert, select, update
 
 from dropworks.comparison.statistics import estimate
 from dropworks.comparison.table import plain
-from dropworks.protocol import counted
 from dropworks.resources import UNFINISHED, Status
 from dropworks.spec import ExperimentSpec
 from dropworks.spec.configuration import Configuration, label
 from dropworks.spec.sweep import Plan, SweepSpec
+from dropworks.words import counted
 from dropworks_service.store import cluster, comparisons, experiments, logs, tables
 from dropworks_service.store.states import AnyRow
 from dropworks_service.store.tables import metrics, trials

@@ -7,8 +7,8 @@ import zipfile
 import pytest
 
 from dropworks.data import uploads
+from dropworks.data.archives import Limits
 from dropworks.data.listing import datasets
-from dropworks.data.uploads import Limits
 from dropworks.errors import DataError
 from tests.core.data.samples import (
     PETS,

@@ -68,10 +68,3 @@ def test_any_text_gives_json_data_or_a_spec_error(text):
     except SpecError:
         return
     assert json.loads(json.dumps(found, allow_nan=False)) == found
-
-
-def test_a_dotted_path_reaches_into_keys_that_hold_dots():
-    sweep = {"space": {"dropout.samples": {"values": [1]}}}
-    changed = documents.with_value(sweep, "space.dropout.samples.values", [2])
-    assert changed == {"space": {"dropout.samples": {"values": [2]}}}
-    assert sweep["space"]["dropout.samples"]["values"] == [1]

@@ -1,9 +1,9 @@
 import pytest
 
 from dropworks.data.catalog import BUILT_IN
+from dropworks.nested import with_value
 from dropworks.spec import ExperimentSpec, SpecError
 from dropworks.spec.configuration import configure
-from dropworks.spec.documents import with_value
 
 
 def parse(dataset="cifar10", **changes):

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from dropworks.nested import merged
 from dropworks.training import Observer
 
 TIMINGS = {"seconds", "images_per_second"}
@@ -16,7 +17,7 @@ def small(model="mlp", **sections):
         "training": {"epochs": 3, "batch_size": 40},
         "resources": {"cpus_per_worker": 1, "gpus_per_worker": 0},
     }
-    return spec | {name: spec.get(name, {}) | section for name, section in sections.items()}
+    return merged(spec, sections)
 
 
 def save_images(path, train=24, test=8, val=0, side=8, channels=3, seed=0):

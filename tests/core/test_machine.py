@@ -1,7 +1,8 @@
 import psutil
 import pytest
 
-from dropworks.data import machine, prepared
+from dropworks import machine
+from dropworks.data import prepared
 from dropworks.training.memory import usable_memory
 from tests.core.data.samples import write
 

@@ -1,0 +1,24 @@
+"""Writing a local file so that it is never seen in part."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+
+@contextmanager
+def written_whole(path: Path, *, private: bool = False) -> Iterator[IO[bytes]]:
+    """The file appears at the block's end. After an error, what was at the path is still there."""
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        partial.touch(0o600 if private else 0o666)
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

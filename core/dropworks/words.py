@@ -1,0 +1,24 @@
+"""How messages quote values, count things and suggest what was meant."""
+
+import json
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+_SHOWN_LENGTH = 80
+
+
+def shown(value: object) -> str:
+    """A value as an error message quotes it."""
+    text = json.dumps(value, default=str, ensure_ascii=False, skipkeys=True)
+    text = text.encode(errors="backslashreplace").decode()
+    return text if len(text) <= _SHOWN_LENGTH else text[:_SHOWN_LENGTH] + "…"
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    known = sorted(choices)
+    nearest = get_close_matches(word.lower(), known, n=1)
+    return f"did you mean {nearest[0]!r}?" if nearest else f"use one of {', '.join(known)}"
+
+
+def counted(number: float, noun: str) -> str:
+    return f"{number:g} {noun}{'' if number == 1 else 's'}"
