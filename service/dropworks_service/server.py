@@ -10,10 +10,8 @@ from contextlib import ExitStack, contextmanager, suppress
 import uvicorn
 from fastapi import FastAPI
 from filelock import FileLock, Timeout
-from sqlalchemy import select
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from dropworks.resources import Status
 from dropworks.storage import Storage
 from dropworks_service.api.app import create_app
 from dropworks_service.cluster.dispatcher import Dispatcher
@@ -22,7 +20,7 @@ from dropworks_service.cluster.supervisor import Supervisor
 from dropworks_service.errors import HomeTaken, StartupError
 from dropworks_service.service import Service
 from dropworks_service.settings import ServerSettings
-from dropworks_service.store import cluster, experiments, tables
+from dropworks_service.store import cluster, experiments
 from dropworks_service.store.database import Database
 from dropworks_service.store.schema import migrate
 
@@ -140,14 +138,10 @@ def _serving(app: FastAPI, listener: socket.socket) -> Iterator[None]:
 
 def _drain(service: Service) -> None:
     """The embedded Ray ends with the server, so have its runners save where they are."""
-    query = select(tables.experiments).where(tables.experiments.c.status == Status.RUNNING)
     deadline = time.monotonic() + _DRAIN_SECONDS
     with suppress(DBAPIError, KeyboardInterrupt):
         while time.monotonic() < deadline:
             with service.database.write() as connection:
-                if not (rows := connection.execute(query).all()):
+                if not experiments.requeue_running(connection, "the server was stopped"):
                     return
-                for row in rows:
-                    if not row.stop_as:
-                        experiments.stop(connection, row, Status.QUEUED, "the server was stopped")
             time.sleep(0.1)

@@ -1,15 +1,14 @@
-"""The server's settings, and the secrets that it keeps in its home."""
+"""The server's settings."""
 
 import re
-import secrets
 from pathlib import Path
 from typing import Annotated, Literal
 
-from filelock import FileLock
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, SecretStr
 from pydantic_settings import NoDecode
 
 from dropworks.settings import Settings
+from dropworks_service.credentials import ray_token_file, secret_in
 
 
 def _split(value: object) -> object:
@@ -68,26 +67,3 @@ class ServerSettings(Settings):
             return self.ray_token.get_secret_value() if self.ray_token else None
         self.make_home()
         return secret_in(ray_token_file(self.ray_home))
-
-
-def kept_from_jobs(variable: str) -> bool:
-    """Jobs inherit Ray's environment, and must hold neither the database's secrets nor a token."""
-    return variable.startswith(("DROPWORKS_", "PG"))
-
-
-def ray_token_file(ray_home: Path) -> Path:
-    return ray_home / ".ray" / "auth_token"
-
-
-def new_secret() -> str:
-    return f"dw_{secrets.token_hex(24)}"
-
-
-def secret_in(path: Path) -> str:
-    """The secret in a file that only its owner can read. The first call makes it."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with FileLock(f"{path}.lock"):
-        path.touch(0o600)
-        if not path.stat().st_size:
-            path.write_text(new_secret())
-        return path.read_text().strip()

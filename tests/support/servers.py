@@ -14,7 +14,7 @@ import psutil
 
 from dropworks.client import Client
 from dropworks.nested import merged
-from dropworks_service.settings import ray_token_file
+from dropworks_service.credentials import ray_token_file
 
 DROPWORKS = str(Path(sys.executable).with_name("dropworks"))
 

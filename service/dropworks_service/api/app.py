@@ -27,10 +27,10 @@ from dropworks_service.api import (
 )
 from dropworks_service.api.dependencies import authenticate
 from dropworks_service.api.guard import Guard
+from dropworks_service.credentials import digest
 from dropworks_service.pages import routes as pages
 from dropworks_service.service import Service
 from dropworks_service.store import tables
-from dropworks_service.store.tokens import digest
 
 
 def create_app(service: Service) -> FastAPI:

@@ -9,6 +9,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from dropworks.spec import documents
+from dropworks_service import credentials
 from dropworks_service.errors import Forbidden, TooLarge, Unauthorized
 from dropworks_service.service import Service
 from dropworks_service.store import jobs, sessions, tokens
@@ -42,7 +43,7 @@ async def owner_of(request: Request, service: Service, digest: str) -> str | Non
 
 async def authenticate(request: Request, service: TheService, bearer: Bearer) -> str:
     """The name of the caller's token, or of the one that its browser logged in with."""
-    digest = tokens.digest(bearer.credentials) if bearer else None
+    digest = credentials.digest(bearer.credentials) if bearer else None
     if digest is None and (secrets := session_secrets(request)):
         # The guard has refused foreign origins, which leaves requests that name none.
         if request.method not in ("GET", "HEAD") and "origin" not in request.headers:

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -15,17 +15,15 @@ from sqlalchemy.exc import DBAPIError
 
 from dropworks.resources import Experiment, Items, LogLine, Work
 from dropworks_service.api.dependencies import Id, TheService
+from dropworks_service.api.work import collection_of
 from dropworks_service.errors import NotFound
 from dropworks_service.service import Service
-from dropworks_service.store import experiments, logs, states, sweeps
-from dropworks_service.store.states import AnyRow
+from dropworks_service.store import experiments, logs, states
 
-Present = Callable[[Connection, Sequence[AnyRow], str], Sequence[Work]]
 LastEventId = Annotated[
     str | None, Header(description="The id of the last event received, to go on after it.")
 ]
 
-PRESENTERS: dict[str, Present] = {"experiments": experiments.present, "sweeps": sweeps.present}
 
 _KEEP_ALIVE_SECONDS = 10
 _MIN_GAP_SECONDS = 0.05
@@ -44,9 +42,8 @@ class _Cursor:
         return f"id: {position}\nevent: {kind}\ndata: {data.model_dump_json()}\n\n"
 
 
-def _news(connection: Connection, work_id: str, url: str, at: _Cursor) -> tuple[str, Work]:
-    table = states.table_of(work_id)
-    [work] = PRESENTERS[table.name](connection, [states.get(connection, table, work_id)], url)
+def _news(connection: Connection, service: Service, work_id: str, at: _Cursor) -> tuple[str, Work]:
+    work = collection_of(work_id).shown(connection, service, work_id)
     events = []
     if isinstance(work, Experiment):
         if work.attempt != at.attempt:  # a new attempt does again what its checkpoint lacks
@@ -64,7 +61,7 @@ async def _events(service: Service, work_id: str, at: _Cursor) -> AsyncIterator[
     with service.database.changes.watch() as changes:
         while not service.closing.is_set():
             try:
-                text, work = await service.database.fetch(_news, work_id, service.url, at)
+                text, work = await service.database.fetch(_news, service, work_id, at)
             except (NotFound, DBAPIError):
                 return  # the client connects again, and is told
             if work != shown:

@@ -5,7 +5,6 @@ from typing import Annotated, BinaryIO
 
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
-from sqlalchemy import Connection
 
 from dropworks.records import EpochMetrics
 from dropworks.resources import Experiment, HistoryQuery, Items, Page, Status
@@ -19,16 +18,11 @@ from dropworks_service.api.dependencies import (
     schema_of,
     takes,
 )
+from dropworks_service.api.work import EXPERIMENTS
 from dropworks_service.errors import Conflict
-from dropworks_service.service import Service
-from dropworks_service.store import experiments, files, history, states, tables
-from dropworks_service.store.states import AnyRow
+from dropworks_service.store import experiments, files, states
 
 router = APIRouter(prefix="/experiments", tags=["experiments"])
-
-
-def _shown(service: Service, connection: Connection, row: AnyRow) -> Experiment:
-    return experiments.present(connection, [row], service.url)[0]
 
 
 @router.post("", status_code=201, openapi_extra=takes(schema_of(ExperimentSpec)))
@@ -40,7 +34,7 @@ def submit_experiment(service: TheService, submission: TheSubmission) -> Experim
             connection,
             lambda: experiments.submit(connection, spec, submission.owner, can_grow=can_grow),
         )
-        return _shown(service, connection, row)
+        return EXPERIMENTS.shown(connection, service, row.id)
 
 
 @router.get("")
@@ -48,16 +42,13 @@ def list_experiments(
     service: TheService, query: Annotated[HistoryQuery, Query()]
 ) -> Page[Experiment]:
     """The history, a page at a time."""
-    with service.database.read() as connection:
-        rows, token = history.page(connection, tables.experiments, query)
-        return Page(items=experiments.present(connection, rows, service.url), next_page_token=token)
+    return EXPERIMENTS.page(service, query)
 
 
 @router.get("/{id}")
 def get_experiment(service: TheService, id: Id) -> Experiment:
     """One experiment, with its spec, its status and its result."""
-    with service.database.read() as connection:
-        return _shown(service, connection, experiments.get(connection, id))
+    return EXPERIMENTS.get(service, id)
 
 
 @router.get("/{id}/metrics")
@@ -95,31 +86,22 @@ def _blocks(file: BinaryIO) -> Iterator[bytes]:
         yield from iter(lambda: file.read(2**22), b"")
 
 
-def _stop(service: Service, id: str, status: Status, owner: str) -> Experiment:
-    with service.database.write() as connection:
-        row = experiments.get(connection, id)
-        row = experiments.stop(connection, row, status, f"{status} by {owner}")
-        return _shown(service, connection, row)
-
-
 @router.post("/{id}/cancel")
 def cancel_experiment(service: TheService, id: Id, owner: Owner) -> Experiment:
     """End it for good. A running experiment stops within seconds."""
-    return _stop(service, id, Status.CANCELLED, owner)
+    return EXPERIMENTS.stop(service, id, Status.CANCELLED, owner)
 
 
 @router.post("/{id}/pause")
 def pause_experiment(service: TheService, id: Id, owner: Owner) -> Experiment:
     """Stop it at a checkpoint, in the middle of an epoch too, and free its resources."""
-    return _stop(service, id, Status.PAUSED, owner)
+    return EXPERIMENTS.stop(service, id, Status.PAUSED, owner)
 
 
 @router.post("/{id}/resume")
 def resume_experiment(service: TheService, id: Id) -> Experiment:
     """Queue a paused experiment again. It goes on from its checkpoint."""
-    with service.database.write() as connection:
-        row = experiments.resume(connection, experiments.get(connection, id))
-        return _shown(service, connection, row)
+    return EXPERIMENTS.resume(service, id)
 
 
 _CHANGES = {"type": "object", "examples": [{"training": {"epochs": 20}}]}
@@ -128,9 +110,7 @@ _CHANGES = {"type": "object", "examples": [{"training": {"epochs": 20}}]}
 @router.post("/{id}/fork", status_code=201, openapi_extra=takes(_CHANGES, required=False))
 def fork_experiment(service: TheService, id: Id, submission: TheSubmission) -> Experiment:
     """Start a new experiment from this one's checkpoint. The body holds changes to its spec."""
-    row = forks.fork(service, id, submission)
-    with service.database.read() as connection:
-        return _shown(service, connection, row)
+    return EXPERIMENTS.get(service, forks.fork(service, id, submission).id)
 
 
 @router.delete("/{id}", status_code=204)

@@ -14,9 +14,9 @@ from dropworks.nested import value_at
 from dropworks.records import EpochMetrics
 from dropworks.resources import ExportFormat, ExportQuery, Work
 from dropworks_service.api.dependencies import Id, TheService
-from dropworks_service.api.events import PRESENTERS
+from dropworks_service.api.work import EXPERIMENTS, SWEEPS, Collection
 from dropworks_service.service import Service
-from dropworks_service.store import experiments, fields, history, tables
+from dropworks_service.store import experiments, fields, history
 
 router = APIRouter()
 
@@ -34,13 +34,13 @@ def export_experiments(
     service: TheService, query: Annotated[ExportQuery, Query()]
 ) -> StreamingResponse:
     """Every experiment that matches. CSV has a column for each field that a filter can name."""
-    return _export(service, tables.experiments, query)
+    return _export(service, EXPERIMENTS, query)
 
 
 @router.get("/sweeps/export", tags=["sweeps"], response_class=StreamingResponse, responses=_FILES)
 def export_sweeps(service: TheService, query: Annotated[ExportQuery, Query()]) -> StreamingResponse:
     """Every sweep that matches."""
-    return _export(service, tables.sweeps, query)
+    return _export(service, SWEEPS, query)
 
 
 @router.get(
@@ -57,7 +57,10 @@ def export_metrics(service: TheService, id: Id) -> StreamingResponse:
     return _file(f"{id}-metrics", "csv", [_header(EpochMetrics.model_fields), rows])
 
 
-def _export(service: Service, table: Table, query: ExportQuery) -> StreamingResponse:
+def _export(
+    service: Service, collection: Collection[Work], query: ExportQuery
+) -> StreamingResponse:
+    table = collection.table
     with service.database.read() as connection:
         numbers = history.matching(connection, table, query)
 
@@ -66,7 +69,7 @@ def _export(service: Service, table: Table, query: ExportQuery) -> StreamingResp
         for start in range(0, len(numbers), _BATCH):
             with service.database.read() as connection:
                 rows = history.numbered(connection, table, numbers[start : start + _BATCH])
-                batch = PRESENTERS[table.name](connection, rows, service.url)
+                batch = collection.present(connection, rows, service.url)
             yield batch
 
     content = _csv(table, batches()) if query.format == "csv" else _jsonl(batches())

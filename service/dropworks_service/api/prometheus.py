@@ -8,12 +8,10 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
-from sqlalchemy import func, select
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from dropworks.protocol import WORKER_API
-from dropworks.resources import Status
-from dropworks_service.store import cluster, jobs, tables
+from dropworks_service.store import cluster, jobs, states, tables
 from dropworks_service.store.database import Database
 
 logger = logging.getLogger("dropworks_service.requests")
@@ -35,15 +33,13 @@ class StoreCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         with self._database.read() as connection:
             for table in (tables.experiments, tables.sweeps):
-                query = select(table.c.status, func.count()).group_by(table.c.status)
-                counts = {row[0]: row[1] for row in connection.execute(query)}
-                yield _gauge(table.name, "status", {s.value: counts.get(s, 0) for s in Status})
-            states = [
+                yield _gauge(table.name, "status", states.tally(connection, table))
+            doing = [
                 "busy" if runner.busy else "idle" if runner.ready else "starting"
                 for runner in jobs.runners(connection)
             ]
             seen = cluster.read(connection)
-        yield _gauge("runners", "state", {s: states.count(s) for s in ("starting", "idle", "busy")})
+        yield _gauge("runners", "state", {s: doing.count(s) for s in ("starting", "idle", "busy")})
         yield GaugeMetricFamily("dropworks_ray_up", "Whether Ray answers", seen.ray_is_up)
 
 

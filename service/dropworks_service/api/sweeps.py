@@ -3,7 +3,6 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query
-from sqlalchemy import Connection
 
 from dropworks.resources import HistoryQuery, Page, Status, Sweep
 from dropworks.spec.sweep import SweepSpec
@@ -15,15 +14,10 @@ from dropworks_service.api.dependencies import (
     schema_of,
     takes,
 )
-from dropworks_service.service import Service
-from dropworks_service.store import files, history, sweeps, tables
-from dropworks_service.store.states import AnyRow
+from dropworks_service.api.work import SWEEPS
+from dropworks_service.store import files, sweeps
 
 router = APIRouter(prefix="/sweeps", tags=["sweeps"])
-
-
-def _shown(service: Service, connection: Connection, row: AnyRow) -> Sweep:
-    return sweeps.present(connection, [row], service.url)[0]
 
 
 @router.post("", status_code=201, openapi_extra=takes(schema_of(SweepSpec)))
@@ -36,47 +30,37 @@ def submit_sweep(service: TheService, submission: TheSubmission) -> Sweep:
             connection,
             lambda: sweeps.submit(connection, spec, plan, submission.owner, can_grow=can_grow),
         )
-        return _shown(service, connection, row)
+        return SWEEPS.shown(connection, service, row.id)
 
 
 @router.get("")
 def list_sweeps(service: TheService, query: Annotated[HistoryQuery, Query()]) -> Page[Sweep]:
     """The sweeps, a page at a time."""
-    with service.database.read() as connection:
-        rows, token = history.page(connection, tables.sweeps, query)
-        return Page(items=sweeps.present(connection, rows, service.url), next_page_token=token)
+    return SWEEPS.page(service, query)
 
 
 @router.get("/{id}")
 def get_sweep(service: TheService, id: Id) -> Sweep:
     """One sweep. Its experiments are in the history, under `sweep_id`."""
-    with service.database.read() as connection:
-        return _shown(service, connection, sweeps.get(connection, id))
-
-
-def _stop(service: Service, id: str, status: Status, owner: str) -> Sweep:
-    with service.database.write() as connection:
-        row = sweeps.stop(connection, sweeps.get(connection, id), status, f"{status} by {owner}")
-        return _shown(service, connection, row)
+    return SWEEPS.get(service, id)
 
 
 @router.post("/{id}/cancel")
 def cancel_sweep(service: TheService, id: Id, owner: Owner) -> Sweep:
     """End it and its experiments for good. What has finished can still be compared."""
-    return _stop(service, id, Status.CANCELLED, owner)
+    return SWEEPS.stop(service, id, Status.CANCELLED, owner)
 
 
 @router.post("/{id}/pause")
 def pause_sweep(service: TheService, id: Id, owner: Owner) -> Sweep:
     """Pause its experiments and its time limit."""
-    return _stop(service, id, Status.PAUSED, owner)
+    return SWEEPS.stop(service, id, Status.PAUSED, owner)
 
 
 @router.post("/{id}/resume")
 def resume_sweep(service: TheService, id: Id) -> Sweep:
     """Go on where it was paused. No finished trial runs again."""
-    with service.database.write() as connection:
-        return _shown(service, connection, sweeps.resume(connection, sweeps.get(connection, id)))
+    return SWEEPS.resume(service, id)
 
 
 @router.delete("/{id}", status_code=204)

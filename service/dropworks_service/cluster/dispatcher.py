@@ -8,11 +8,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import httpx
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
 from dropworks.protocol import JobKind, Shape, token_key
-from dropworks.resources import ACTIVE
 from dropworks_service.cluster.launch import launch
 from dropworks_service.cluster.plan import plan
 from dropworks_service.cluster.ray_api import JobState, RayApi
@@ -25,7 +24,6 @@ from dropworks_service.store import (
     leases,
     queue,
     sweeps,
-    tables,
 )
 from dropworks_service.store.database import now
 from dropworks_service.store.states import AnyRow
@@ -169,7 +167,9 @@ class Dispatcher:
             self._add(connection, "runner", shape=shape)
             for shape in self._plan_runners(connection, seen)
         ]
-        starts += [self._add(connection, "sweep", row) for row in _undriven(connection, alive)]
+        driven = [job.work_id for job in alive if job.kind == "sweep"]
+        for sweep in sweeps.undriven(connection, driven):
+            starts.append(self._add(connection, "sweep", sweep))
 
         # Showing what has ended can wait for a quiet moment, though not for ever.
         quiet = not queue.head(connection) and not any(r.busy for r in jobs.runners(connection))
@@ -211,12 +211,3 @@ class Dispatcher:
         launch(self._service, ray, *start)
         if start.job.kind != "follower":
             logger.info("Started the Job %s (%s)", start.job.id, start.name)
-
-
-def _undriven(connection: Connection, alive: list[AnyRow]) -> list[AnyRow]:
-    """The sweeps that need a driver. Past the limit on drivers, sweeps wait as rows."""
-    driven = [job.work_id for job in alive if job.kind == "sweep"]
-    sweep = tables.sweeps.c
-    query = select(tables.sweeps).where(sweep.status.in_(ACTIVE), sweep.id.not_in(driven))
-    ordered = query.order_by(sweep.priority.desc(), sweep.number)
-    return list(connection.execute(ordered.limit(max(sweeps.MAX_DRIVERS - len(driven), 0))))

@@ -16,8 +16,8 @@ import psutil
 
 from dropworks_service.cluster.private import private_ray
 from dropworks_service.cluster.processes import Descendants, is_alive
+from dropworks_service.credentials import kept_from_jobs
 from dropworks_service.errors import StartupError
-from dropworks_service.settings import kept_from_jobs
 
 _VITAL = {"gcs_server", "raylet"}
 

@@ -16,7 +16,8 @@ import typer
 
 from dropworks_service.cluster.private import private_environment
 from dropworks_service.cluster.processes import Descendants
-from dropworks_service.settings import ServerSettings, kept_from_jobs, ray_token_file
+from dropworks_service.credentials import kept_from_jobs, ray_token_file
+from dropworks_service.settings import ServerSettings
 
 _OBJECT_STORE_BYTES = 200 * 2**20  # neither data nor weights pass through it
 

@@ -11,7 +11,7 @@ from functools import partialmethod
 from pathlib import Path
 from typing import Any
 
-from dropworks_service.settings import ray_token_file, secret_in
+from dropworks_service.credentials import ray_token_file, secret_in
 
 
 def private_environment(home: Path, *, loopback: bool = True) -> dict[str, str]:

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
 
+from dropworks_service import credentials
 from dropworks_service.api.dependencies import (
     SESSION_COOKIE,
     TheService,
@@ -18,7 +19,7 @@ from dropworks_service.errors import Forbidden
 from dropworks_service.pages import codes
 from dropworks_service.pages.rendering import render
 from dropworks_service.service import Service
-from dropworks_service.store import sessions, tokens
+from dropworks_service.store import sessions
 
 router = APIRouter()
 
@@ -43,7 +44,7 @@ def open_link(request: Request, service: TheService, code: str | None = None) ->
 async def log_in(request: Request, service: TheService) -> Response:
     body = b"".join([chunk async for chunk in chunks(request, _MAX_FORM_BYTES, "send a token")])
     fields = dict(parse_qsl(body.decode(errors="replace")))
-    wanted, digest = fields.get("next", ""), tokens.digest(fields.get("token", "").strip())
+    wanted, digest = fields.get("next", ""), credentials.digest(fields.get("token", "").strip())
     destination = wanted if _LOCAL_PATH.fullmatch(wanted) else "/"
     if await owner_of(request, service, digest) is None:
         return form(401, destination, "This token is unknown or revoked.")

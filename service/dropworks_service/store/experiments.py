@@ -79,6 +79,15 @@ def stop(connection: Connection, row: AnyRow, status: Status, reason: str) -> An
     return states.change(connection, row, stop_as=status, stop_by=stop_by, status_reason=reason)
 
 
+def requeue_running(connection: Connection, reason: str) -> bool:
+    """Have the runners hand their experiments back. True for as long as any still runs."""
+    query = select(experiments).where(experiments.c.status == Status.RUNNING)
+    for row in (rows := connection.execute(query).all()):
+        if not row.stop_as:
+            stop(connection, row, Status.QUEUED, reason)
+    return bool(rows)
+
+
 def resume(connection: Connection, row: AnyRow) -> AnyRow:
     if row.stop_as == Status.PAUSED:  # its runner may have begun to stop, so let it finish that
         return states.change(connection, row, stop_as=Status.QUEUED, status_reason="resumed")

@@ -9,12 +9,11 @@ from sqlalchemy import Connection, delete, insert, select, update
 from dropworks.protocol import JobKind, Shape
 from dropworks.resources import Status
 from dropworks_service.cluster.plan import Runner
-from dropworks_service.settings import new_secret
+from dropworks_service.credentials import digest, new_secret
 from dropworks_service.store import states
 from dropworks_service.store.database import now
 from dropworks_service.store.states import AnyRow
 from dropworks_service.store.tables import experiments, jobs
-from dropworks_service.store.tokens import digest
 
 
 def add(

@@ -4,10 +4,9 @@ from collections.abc import Iterable
 
 from sqlalchemy import Connection, delete, insert, select
 
-from dropworks_service.settings import new_secret
+from dropworks_service.credentials import digest, new_secret
 from dropworks_service.store.database import now
 from dropworks_service.store.tables import sessions
-from dropworks_service.store.tokens import digest
 
 LIFETIME_SECONDS = 14 * 86400
 

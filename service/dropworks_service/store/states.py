@@ -45,6 +45,13 @@ def get(connection: Connection, table: Table, work_id: str) -> AnyRow:
     return row
 
 
+def tally(connection: Connection, table: Table) -> dict[str, int]:
+    """How many rows have each status."""
+    query = select(table.c.status, func.count()).group_by(table.c.status)
+    counts = {row[0]: row[1] for row in connection.execute(query)}
+    return {status.value: counts.get(status, 0) for status in Status}
+
+
 def change(connection: Connection, row: AnyRow, **values: Any) -> AnyRow:
     table = table_of(row.id)
     if table is tables.experiments:

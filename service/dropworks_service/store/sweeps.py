@@ -163,6 +163,13 @@ def _advance_or_fail(connection: Connection, sweep: AnyRow) -> bool:
         return True
 
 
+def undriven(connection: Connection, driven: Sequence[str]) -> Sequence[AnyRow]:
+    """The sweeps that need a driver. Past the limit on drivers, sweeps wait as rows."""
+    query = select(sweeps).where(sweeps.c.status.in_(ACTIVE), sweeps.c.id.not_in(driven))
+    ordered = query.order_by(sweeps.c.priority.desc(), sweeps.c.number)
+    return connection.execute(ordered.limit(max(MAX_DRIVERS - len(driven), 0))).all()
+
+
 def lose_driver(connection: Connection, sweep_id: str, cause: str, max_retries: int) -> None:
     """Count a failed driver. The dispatcher starts another, unless too many got nowhere."""
     sweep = states.find(connection, sweeps, sweep_id)

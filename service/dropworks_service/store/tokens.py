@@ -1,21 +1,14 @@
 """Users' tokens, stored as hashes."""
 
-from hashlib import sha256
-
 from sqlalchemy import Connection, func, insert, select, update
 
 from dropworks.resources import NewToken, Token
+from dropworks_service.credentials import digest, new_secret
 from dropworks_service.errors import Conflict, NotFound
-from dropworks_service.settings import new_secret
 from dropworks_service.store.database import now
 from dropworks_service.store.tables import tokens
 
 ADMIN = "admin"
-
-
-def digest(token: str) -> str:
-    # A token is 192 random bits, so a slow or salted hash would add nothing.
-    return sha256(token.encode()).hexdigest()
 
 
 def create(connection: Connection, name: str) -> NewToken:
