@@ -12,6 +12,7 @@ from dropworks_service.store import cluster
 from dropworks_service.store.database import Database
 from dropworks_service.store.schema import migrate
 from tests.support import postgresql
+from tests.support.programs import need
 from tests.support.servers import Server
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -44,9 +45,7 @@ def server(shared_server):
 
 @pytest.fixture(scope="session")
 def postgres():
-    if postgresql.programs() is None:
-        assert "CI" not in os.environ, "CI must install PostgreSQL"
-        pytest.skip("PostgreSQL is not installed")
+    need({"PostgreSQL": postgresql.programs()})
     with postgresql.PostgreSQL() as server:
         yield server
 

@@ -8,12 +8,14 @@ from pathlib import Path
 
 import pytest
 
+from dropworks.models.network import Blueprint
 from dropworks.spec import ExperimentSpec, documents
 from dropworks.spec.sweep import SweepSpec
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
+LIBRARY = ROOT / "docs" / "python.md"
 # These need the reader's files or ids, a download, or a terminal of their own.
 ONLY_PARSED = re.compile(r"~/|\b[A-Z_]*ID\b|examples/(\S+/|fast|tpe)|\bserve\b|\bpredict\b")
 
@@ -22,8 +24,8 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
-def having(*languages):
-    found = [page for page in PAGES if any(blocks(page, each) for each in languages)]
+def having(*languages, but=None):
+    found = [page for page in PAGES if page != but and any(blocks(page, x) for x in languages)]
     return pytest.mark.parametrize("page", found, ids=lambda page: page.name)
 
 
@@ -36,7 +38,7 @@ def commands(page):
             yield command
 
 
-@having("sh", "python")
+@having("sh", "python", but=LIBRARY)
 def test_commands_and_programs_run(page, server, tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
@@ -47,6 +49,14 @@ def test_commands_and_programs_run(page, server, tmp_path):
             command, cwd=tmp_path, env=environment, capture_output=True, text=True
         )
         assert done.returncode == 0, done.stderr
+
+
+def test_the_librarys_examples_run_without_a_server(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks(LIBRARY, "python")), names := {})
+    assert names["longer"].summary.epoch == 20
+    assert names["model"].classes == list("0123456789")
+    assert len(names["build"](Blueprint("tiny", 3, 8, 2)).sites) == len(names["TINY"].ratios)
 
 
 @having("yaml")

@@ -1,10 +1,11 @@
-import os
 import re
 import shutil
 from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+
+from tests.support.programs import need
 
 FLAGS = [
     "--disable-gpu",
@@ -22,9 +23,8 @@ expect.set_options(timeout=PATIENCE_MS)
 # Playwright holds this thread's event loop, which other modules' tests may need.
 @pytest.fixture(scope="module")
 def browser():
-    if (program := shutil.which("chromium") or shutil.which("chromium-browser")) is None:
-        assert "CI" not in os.environ, "CI must install Chromium"
-        pytest.skip("Chromium is not installed")
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    need({"Chromium": program})
     with (
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=program, args=FLAGS) as browser,

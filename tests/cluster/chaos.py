@@ -16,7 +16,7 @@ from itertools import cycle, islice
 
 import typer
 
-from tests.cluster.stack import Stack, missing_programs
+from tests.cluster.stack import Stack, programs
 from tests.cluster.undisturbed import differences
 from tests.support.servers import small
 
@@ -133,7 +133,7 @@ def _audit(stack, found, handles, sweep):
 
 def main(jobs: int = 100, kills: int = 20, seed: int = 0, s3: bool = False):
     """Kill a worker, a runner, the API, Ray's head or PostgreSQL, and see that nothing is lost."""
-    if missing := missing_programs(s3=s3):
+    if missing := [name for name, found in programs(s3=s3).items() if not found]:
         sys.exit(f"Install {' and '.join(missing)} first.")
     if not 0 < kills <= jobs:
         sys.exit("--kills should be from 1 to --jobs.")

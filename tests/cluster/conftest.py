@@ -1,26 +1,19 @@
-import os
-
 import pytest
 
 from tests.cluster import compose
-from tests.cluster.stack import LEASE_SECONDS, Stack, missing_programs
-
-
-def _need(missing):
-    if missing:
-        assert "CI" not in os.environ, f"CI must install {missing}"
-        pytest.skip(f"Not installed: {', '.join(missing)}")
+from tests.cluster.stack import LEASE_SECONDS, Stack, programs
+from tests.support.programs import need
 
 
 @pytest.fixture
 def services():
-    _need([] if compose.program() else ["Docker Compose"])
+    need({"Docker Compose": compose.program()})
     return compose.services
 
 
 @pytest.fixture(scope="package")
 def shared_stack(tmp_path_factory):
-    _need(missing_programs(s3=True))
+    need(programs(s3=True))
     with Stack(tmp_path_factory.mktemp("stack"), s3=True, lease_seconds=LEASE_SECONDS) as stack:
         yield stack
 

@@ -37,14 +37,13 @@ _QUICK_RAY = {
 }
 
 
-def missing_programs(*, s3):
-    needed = {
+def programs(*, s3):
+    return {
         "PostgreSQL": postgresql.programs(),
         "Docker Compose": compose.program(),
         "SeaweedFS": shutil.which("weed") or not s3,
         "curl": shutil.which("curl"),
     }
-    return [name for name, found in needed.items() if not found]
 
 
 class Container:

@@ -1,11 +1,8 @@
-from contextlib import suppress
-from ipaddress import ip_address
-
 import httpx
-import psutil
 import pytest
 
 from tests.cluster.compose import ROOT
+from tests.support.servers import addresses
 
 SECRETS = {
     "POSTGRES_PASSWORD": "the-password",
@@ -53,12 +50,9 @@ def test_the_image_is_given_what_the_package_is_built_from_and_no_more():
 
 
 def test_the_services_stay_on_loopback_and_ray_asks_for_its_token(stack):
-    ends = set()
-    for process in (p for each in stack.containers.values() for p in each.processes()):
-        with suppress(psutil.NoSuchProcess):
-            sockets = process.net_connections()
-            ends.update(end.ip for each in sockets for end in (each.laddr, each.raddr) if end)
-    assert {str(ip_address(end.removeprefix("::ffff:"))) for end in ends} == {"127.0.0.1"}
+    processes = [process for each in stack.containers.values() for process in each.processes()]
+    assert addresses(processes) == {"127.0.0.1"}
+
     jobs = stack.ray.base_url.join("/api/jobs/")
     assert httpx.get(jobs, trust_env=False).status_code == 401
     shown = stack.ray.get(jobs).raise_for_status().text

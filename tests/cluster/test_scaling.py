@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from dropworks.client import ApiError
-from tests.cluster.undisturbed import untimed
+from tests.support.records import untimed
 from tests.support.servers import endless, small
 
 pytestmark = pytest.mark.timeout(600)

@@ -7,8 +7,7 @@ import safetensors.torch
 import torch
 
 from dropworks.training import train
-
-_TIMINGS = {"seconds", "images_per_second"}
+from tests.support.records import untimed
 
 
 def differences(handle):
@@ -27,7 +26,3 @@ def differences(handle):
         and all(torch.equal(weights[name], wanted[name]) for name in wanted),
     }
     return [f"other {name}" for name, equal in same.items() if not equal]
-
-
-def untimed(*records):
-    return [record.model_dump(exclude=_TIMINGS) for record in records]

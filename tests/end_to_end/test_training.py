@@ -5,6 +5,7 @@ import signal
 import subprocess
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from PIL import Image
@@ -12,11 +13,8 @@ from safetensors.torch import load_file
 
 from dropworks.client import ApiError
 from dropworks.training import train
-from tests.support.servers import DROPWORKS, endless, small, until
-
-
-def numbers(metrics):
-    return [each.model_dump(exclude={"seconds", "images_per_second"}) for each in metrics]
+from tests.support.records import untimed
+from tests.support.servers import DROPWORKS, addresses, endless, small, until
 
 
 def finish(handle):
@@ -37,7 +35,7 @@ def test_a_warm_runner_gives_the_numbers_of_a_bare_run(server):
     second = server.client.submit(spec)
     state, bare = finish(second), train(spec)
     finish(first)
-    assert numbers(first.metrics()) == numbers(second.metrics()) == numbers(bare.metrics)
+    assert untimed(*first.metrics()) == untimed(*second.metrics()) == untimed(*bare.metrics)
     assert state.summary.test_error == bare.summary.test_error < 0.2
     assert state.environment == bare.environment
     assert sum(line.text.startswith("epoch") for line in second.logs()) == 5
@@ -73,7 +71,7 @@ def test_a_paused_run_goes_on_to_the_same_result(server):
     handle.resume()
     undisturbed = train(spec)
     assert finish(handle).attempt == 2
-    assert numbers(handle.metrics()) == numbers(undisturbed.metrics)
+    assert untimed(*handle.metrics()) == untimed(*undisturbed.metrics)
     until(lambda: len(files_of(server, handle)) == 2)  # the last checkpoint, and the model
 
 
@@ -100,7 +98,7 @@ def test_a_fork_goes_on_from_the_checkpoint_and_outlives_its_source(server):
     source.delete()
     assert source.fork({"training": {"epochs": 4}}, idempotency_key="fork").id == fork.id
     assert finish(fork).forked_from == source.id
-    assert numbers(fork.metrics()) == numbers(train(small(training={"epochs": 4})).metrics)
+    assert untimed(*fork.metrics()) == untimed(*train(small(training={"epochs": 4})).metrics)
     assert files_of(server, source) == []
     scratch = server.client.submit(small(training={"epochs": 4}))
     finish(scratch)
@@ -175,8 +173,7 @@ def test_two_workers_end_with_one_workers_weights_and_listen_on_loopback_only(se
     handle = server.client.submit(endless(resources={"workers": 2}))
     until(lambda: handle.get().step)
     assert broken.get().status == "failed"
-    addresses = server.addresses()
-    assert addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
-    assert addresses
+    held = addresses([psutil.Process(server.process.pid), *server.descendants()])
+    assert held - {"::1"} == {"127.0.0.1"}
     handle.cancel()
     assert handle.wait(timeout=30).status == "cancelled"

@@ -48,6 +48,16 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def addresses(processes):
+    """Both ends of each socket that these processes hold."""
+    found = set()
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            for each in process.net_connections():
+                found.update(end.ip for end in (each.laddr, each.raddr) if end)
+    return {address.removeprefix("::ffff:") for address in found}
+
+
 class Server:
     """Settings are given by their names in lower case, without the prefix."""
 
@@ -90,15 +100,6 @@ class Server:
 
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)
-
-    def addresses(self):
-        """Both ends of each socket that the server and its Ray hold."""
-        found = set()
-        for process in [psutil.Process(self.process.pid), *self.descendants()]:
-            with suppress(psutil.NoSuchProcess):
-                for each in process.net_connections():
-                    found.update(end.ip for end in (each.laddr, each.raddr) if end)
-        return found
 
     def ray_job(self, handle, part=""):
         """What Ray has of the Job behind a link. Empty at first: the link comes sooner."""

@@ -20,7 +20,7 @@ def chosen(source, **fields):
     return choose(source, DatasetSpec(name="x", **fields))
 
 
-@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@settings(max_examples=100)
 @given(
     st.lists(st.integers(1, 60), min_size=2, max_size=8), st.integers(1, 300), st.floats(0, 0.99)
 )

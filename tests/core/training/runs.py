@@ -5,8 +5,7 @@ import torch
 
 from dropworks.nested import merged
 from dropworks.training import Observer
-
-TIMINGS = {"seconds", "images_per_second"}
+from tests.support.records import untimed
 
 
 def small(model="mlp", **sections):
@@ -56,13 +55,9 @@ class Watcher(Observer):
         return self.stop_at_step in self.steps or self.stop_after_epoch == len(self.epochs)
 
 
-def numbers(*records):
-    return [record.model_dump(exclude=TIMINGS) for record in records]
-
-
 def assert_identical(result, expected, earlier=()):
-    assert numbers(*earlier, *result.metrics) == numbers(*expected.metrics)
-    assert numbers(result.summary) == numbers(expected.summary)
+    assert untimed(*earlier, *result.metrics) == untimed(*expected.metrics)
+    assert untimed(result.summary) == untimed(expected.summary)
     torch.testing.assert_close(
         result.model.state_dict(), expected.model.state_dict(), rtol=0, atol=0
     )
