@@ -81,6 +81,9 @@ def test_a_sweep_shows_its_verdict_and_figures_which_can_be_saved(page, server, 
     expect(plot(page, "intervals").locator(".xerror")).to_have_count(4)
     expect(plot(page, "differences").locator(".point")).to_have_count(3)
     expect(plot(page, "val_error-by-seconds").locator(".scatterlayer .js-fill")).to_have_count(4)
+    curves = plot(page, "val_error-by-epochs").locator(".js-plotly-plot")
+    low, high = curves.evaluate("plot => plot.layout.yaxis.range")
+    assert 0 < min(row["mean"] for row in comparison["items"]) - low < (high - low) / 10
     by_samples = plot(page, "val_error-by-dropout.samples")
     expect(by_samples.locator(".legendtext")).to_have_text(["ratios=0.3", "ratios=0.8"])
 

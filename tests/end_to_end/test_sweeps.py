@@ -35,7 +35,7 @@ def test_one_command_runs_a_grid_to_its_table_and_the_dashboard_shows_the_same(s
 
     assert found.verdict.sentence in server.command("compare", id[:6]).stdout
     grouped = server.command("compare", "--filter", f"sweep_id = '{id}'", "--json")
-    assert sorted(row["n"] for row in json.loads(grouped.stdout)["items"]) == [3, 3, 3, 3]
+    assert [row["curves"]["n"] for row in json.loads(grouped.stdout)["items"]] == [3, 3, 3, 3]
     assert id in server.command("list", "--sweeps").stdout
 
     server.until_job_is(sweep, "SUCCEEDED")

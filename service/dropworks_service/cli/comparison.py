@@ -41,14 +41,18 @@ def compare(
                     "a sweep is compared alone, by its own objective. To compare its experiments "
                     f"otherwise, use --filter \"sweep_id = '{sweep.id}'\""
                 )
-            found = sweep.comparison(target_error=target_error)
+            found = sweep.comparison(target_error=target_error, curves=as_json)
         else:
             matches = client.experiments(filter, order_by="created_at asc") if filter else ()
             chosen = [*(each.id for each in handles), *(each.id for each in matches)]
             if not chosen:
                 raise typer.BadParameter("give a sweep, experiments, or a filter that matches some")
             found = client.compare(
-                chosen, objective=objective, last_epochs=last_epochs, target_error=target_error
+                chosen,
+                objective=objective,
+                last_epochs=last_epochs,
+                target_error=target_error,
+                curves=as_json,
             )
     if as_json:
         print_json(found)

@@ -59,7 +59,8 @@ export function curves(comparison, metric, logarithmic) {
   const means = drawn.flatMap(([row]) => row.curves.metrics[metric].mean).filter((mean) => mean > 0);
   // The means set the range: with few seeds, an early band can be wider than the whole curve.
   const [low, high] = means.length ? [Math.min(...means), Math.max(...means)] : [0.01, 1];
-  const range = logarithmic ? [Math.log10(low / 1.3), Math.log10(high * 1.15)] : [0, high * 1.08];
+  const pad = 0.08 * (high - low || high);
+  const range = logarithmic ? [Math.log10(low / 1.3), Math.log10(high * 1.15)] : [Math.max(low - pad, 0), high + pad];
   const yaxis = measureAxis(METRICS[metric], metric, { range, type: logarithmic ? "log" : "linear" });
   if (logarithmic && high / low > 5 && high / low < 1000) yaxis.dtick = "D2";
   if (logarithmic && !isError(metric)) yaxis.tickformat = "~g";
