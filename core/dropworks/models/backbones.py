@@ -1,5 +1,6 @@
 """Networks from torchvision and timm. Each library is imported only for a model of its own."""
 
+import math
 from typing import Any
 
 import torch
@@ -29,13 +30,7 @@ def vgg16(blueprint: Blueprint) -> Network:
         nn.Linear(_VGG_WIDTH, blueprint.classes),
         **_torchvision_inputs(blueprint, VGG16_Weights.IMAGENET1K_V1),
     )
-    for layer in network.modules():
-        if isinstance(layer, nn.Conv2d | nn.Linear) and layer.bias is not None:
-            nn.init.zeros_(layer.bias)
-            if isinstance(layer, nn.Conv2d):
-                nn.init.kaiming_normal_(layer.weight, mode="fan_out")
-            else:
-                nn.init.normal_(layer.weight, std=0.01)
+    _initialise_vgg(network, side)
     if blueprint.fetch_weights:
         published = VGG16_Weights.IMAGENET1K_V1.get_state_dict(progress=False, check_hash=True)
         for prefix, part in (
@@ -84,6 +79,20 @@ def timm_image_size(model: str, *, pretrained: bool, data_side: int | None) -> i
     if pretrained or config.fixed_input_size or data_side is None:
         return int(config.input_size[-1])
     return max(data_side, _TIMM_MIN_SIDE, *config.min_input_size or ())
+
+
+def _initialise_vgg(network: Network, side: int) -> None:
+    """He's weights, damped as the map grows so that 224 pixels give features of torchvision's size.
+
+    Without BatchNorm, that size decides whether SGD learns. torchvision's own weights leave small
+    images at chance, and He's alone make the loss explode on large ones.
+    """
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear) and layer.bias is not None:
+            damping = side**-0.1 if isinstance(layer, nn.Conv2d) else 1
+            nn.init.normal_(layer.weight, std=damping * math.sqrt(2 / layer.weight[0].numel()))
+            nn.init.zeros_(layer.bias)
+    nn.init.normal_(network.sites[-1].weight, std=0.01)
 
 
 def _timm_config(name: str, *, pretrained: bool) -> Any:

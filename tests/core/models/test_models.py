@@ -46,6 +46,14 @@ def test_vgg16_takes_a_step_with_16_samples():
     assert result.summary.step == 1
 
 
+@pytest.mark.parametrize("size", [32, 96, 224])
+def test_vgg16_starts_with_a_signal_that_sgd_can_learn_from_at_any_size(size):
+    """Logits of 0.004 stayed at chance on CIFAR-10, and those of 1.2 made the loss explode."""
+    torch.manual_seed(0)
+    network = build_network(Blueprint("vgg16", 3, size, 100))
+    assert 0.03 < network(torch.randn(1, 3, size, size)).std() < 0.7
+
+
 def test_cnn8_and_poster_cnn_have_their_stated_sizes():
     cnn8 = build_network(Blueprint("cnn8", 3, 28, 10))
     assert sum(weight.numel() for weight in cnn8.parameters()) == 2_199_824
