@@ -12,7 +12,7 @@ from tests.support.servers import endless, small
 pytestmark = pytest.mark.timeout(600)
 
 LONG = endless(training={"batch_size": 8})
-FOUR_SLOW_EPOCHS = small(dropout={"samples": 2}, training={"epochs": 4, "batch_size": 3})
+FOUR_SLOW_EPOCHS = small(dropout={"samples": 2}, training={"epochs": 4, "batch_size": 1})
 
 
 def resumed_from(handle):

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.timeout(600)
 
 
 def test_two_workers_span_the_nodes_and_outlive_the_loss_of_one(stack):
-    spec = small(resources={"workers": 2}, training={"epochs": 8, "batch_size": 50})
+    spec = small(resources={"workers": 2}, training={"epochs": 8, "batch_size": 16})
     disturbed, undisturbed = stack.client.submit(spec), stack.client.submit(spec)
     stack.trains(disturbed, steps=30)
     _, *workers = stack.runner_of(disturbed)
