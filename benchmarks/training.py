@@ -174,6 +174,7 @@ def main() -> None:
             )
         against_baselines(replace(work, **UNTUNED), folder, {})
         malicious_cost(replace(work, steps=5), folder, "cnn8", rounds=7)
+        malicious_cost(replace(work, steps=30), folder, "poster_cnn", rounds=7)
         # At 224 pixels the trunk would hide any cost, and a step would take a quarter of a minute.
         malicious_cost(replace(work, size=32, classes=1000), folder, "vgg16", rounds=2)
         two_workers(replace(work, steps=5, samples=8), folder)

@@ -2,12 +2,12 @@
 name: samples-mlp
 tags: [study]
 base:
-  dataset: {name: cifar10, train_limit: 4000, validation: 0.25, augment: {crop: false, flip: false}}
+  dataset: {name: cifar10, train_limit: 6000, validation: 0.5, augment: {crop: false, flip: false}}
   model: {name: mlp}
   training: {epochs: 40}
   resources: {cpus_per_worker: 1}
 space:
   dropout.method: {values: [standard, none]}
   dropout.samples: {values: [1, 2, 4, 8, 16, 32, 64], when: {dropout.method: standard}}
-seeds: [0, 1, 2]
-last_epochs: 5
+seeds: [0, 1, 2, 3]
+last_epochs: 10

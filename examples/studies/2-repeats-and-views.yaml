@@ -2,16 +2,16 @@
 name: repeats-and-views
 tags: [study]
 base:
-  dataset: {name: cifar10, train_limit: 1000, validation: 0.5, test_limit: 1000}
+  dataset: {name: cifar10, train_limit: 2000, validation: 0.5, test_limit: 2000}
   model: {name: cnn8}
   dropout: {views: false}
-  training: {epochs: 10}
+  training: {epochs: 12}
   resources: {cpus_per_worker: 1}
 space:
   dropout.samples: {values: [1, 8]}
   dropout.views: {values: [false, true], when: {dropout.samples: 8}}
   training.batch_repeats: {values: [1, 8], when: {dropout.samples: 1}}
 baseline: {dropout.samples: 8}
-seeds: [0, 1, 2]
+seeds: [0, 1, 2, 3]
 last_epochs: 3
 confirmation: 0
