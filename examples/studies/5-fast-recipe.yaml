@@ -1,4 +1,4 @@
-# Which modern settings reach the error of the paper's recipe in 13 of its 30 epochs?
+# Which modern settings reach the error of the paper's recipe in 14 of its 32 epochs?
 name: fast-recipe
 tags: [study]
 base:
@@ -6,12 +6,12 @@ base:
   model: {name: cnn8}
   dropout: {samples: 8}
   optimizer: {lr_schedule: one_cycle}
-  training: {epochs: 13}
+  training: {epochs: 14}
   resources: {cpus_per_worker: 1}
 space:
-  optimizer.lr: {values: [0.001, 0.003]}
-  training.batch_size: {values: [100, 200]}
+  optimizer.lr: {values: [0.003, 0.006]}
+  training.batch_size: {values: [50, 100]}
   training.label_smoothing: {values: [0.0, 0.1]}
-baseline: {training.epochs: 30, optimizer.lr_schedule: constant}
+baseline: {training.epochs: 32, optimizer.lr_schedule: constant}
 seeds: [0]
 confirmation: 4
