@@ -10,6 +10,6 @@ base:
 space:
   dropout.method: {values: [standard, none]}
   dropout.samples: {values: [1, 8], when: {dropout.method: standard}}
-seeds: [0, 1, 2, 3, 4]
+seeds: [0, 1, 2, 3]
 last_epochs: 10
 confirmation: 0

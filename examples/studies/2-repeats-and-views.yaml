@@ -12,6 +12,6 @@ space:
   dropout.views: {values: [false, true], when: {dropout.samples: 8}}
   training.batch_repeats: {values: [1, 8], when: {dropout.samples: 1}}
 baseline: {dropout.samples: 8}
-seeds: [0, 1, 2, 3]
+seeds: [0, 1, 2]
 last_epochs: 3
 confirmation: 0
