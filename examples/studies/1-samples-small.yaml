@@ -11,3 +11,4 @@ space:
   dropout.samples: {values: [1, 2, 4, 8, 16, 32, 64], when: {dropout.method: standard}}
 seeds: [0, 1, 2, 3]
 last_epochs: 10
+confirmation: 0
