@@ -1,4 +1,4 @@
-"""Faults that another attempt would only repeat."""
+"""The faults that training reports in the user's terms."""
 
 
 class ExperimentError(Exception):
@@ -7,3 +7,7 @@ class ExperimentError(Exception):
 
 class DataError(ExperimentError):
     """A data set is missing, damaged or past a limit."""
+
+
+class StorageError(OSError):
+    """The storage can't be written. The experiment is not at fault, and goes on once it can."""

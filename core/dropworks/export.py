@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 
 from dropworks import tensorfile
 from dropworks.data.images import read_image
+from dropworks.data.splits import Data
 from dropworks.errors import ExperimentError
 from dropworks.files import written_whole
 from dropworks.models.building import build_network
@@ -29,6 +31,19 @@ class Preprocessing(BaseModel):
     mean: tuple[float, ...]
     """For each channel that the network takes, on a scale from 0 to 1."""
     std: tuple[float, ...]
+
+    @classmethod
+    def of(cls, data: Data, image_size: int, network: Network) -> Self:
+        """What prepares an image for this network as the data's own were."""
+        copies = (network.channels or data.channels) // data.channels
+        mean, std = network.normalization or (data.mean * copies, data.std * copies)
+        return cls(
+            channels=data.channels,
+            side=data.side,
+            image_size=image_size,
+            mean=tuple(mean),
+            std=tuple(std),
+        )
 
 
 class _Header(BaseModel):

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from dropworks.records import Checkpoint, Environment, EpochMetrics, Summary
+from dropworks.records import Checkpoint, DataSummary, Environment, EpochMetrics, Summary
 from dropworks.spec.space import Params, Point
 from dropworks.spec.sweep import SweepSpec
 from dropworks.words import counted
@@ -71,6 +71,7 @@ class Report(BaseModel):
     step: int | None = None
     total_steps: int | None = None
     activity: str | None = None
+    data: DataSummary | None = None
     environment: Environment | None = None
     metrics: list[EpochMetrics] = Field(default_factory=list)
     checkpoints: list[Checkpoint] = Field(default_factory=list)

@@ -45,6 +45,41 @@ class Summary(EpochMetrics):
     """The size of the test split."""
 
 
+class LeftOut(Record):
+    """Part of a data set that takes no part in training or evaluation."""
+
+    name: str
+    """The file, folder or rows."""
+    reason: str
+    """Why."""
+
+
+class DataSummary(Record):
+    """What was read from a data set, after its limits and splits were applied."""
+
+    classes: list[str]
+    """The names of the classes, in the order of the model's outputs."""
+    train: int
+    """The number of training examples."""
+    val: int
+    """The number of validation examples."""
+    test: int
+    """The number of test examples."""
+    train_counts: list[int]
+    """The training examples of each class."""
+    val_counts: list[int]
+    """The validation examples of each class."""
+    test_counts: list[int]
+    """The test examples of each class."""
+    left_out: list[LeftOut]
+    """What was not used, and why."""
+
+    def lines(self) -> list[str]:
+        """The summary as the log shows it."""
+        sizes = f"{self.train:,} training, {self.val:,} validation and {self.test:,} test examples"
+        return [f"Data: {sizes} in {len(self.classes):,} classes"]
+
+
 class Environment(Record):
     """What a result depends on beside its spec."""
 
@@ -58,6 +93,14 @@ class Environment(Record):
     """The floating-point type of the matrix products."""
     data_fingerprint: str
     """A hash of the examples and of how they are split."""
+    train_fingerprint: str | None = None
+    """A hash of the training examples. Null, like the next two, for runs of release 0.1.0."""
+    val_fingerprint: str | None = None
+    """A hash of the validation examples."""
+    test_fingerprint: str | None = None
+    """A hash of the test examples."""
+    recipe: str = "1"
+    """The version of the training recipe: "1+2" for a run that began under 1 and went on in 2."""
 
 
 class Checkpoint(Record):

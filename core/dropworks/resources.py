@@ -6,7 +6,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import Field
 
-from dropworks.records import Environment, Record, Summary
+from dropworks.records import DataSummary, Environment, Record, Summary
 from dropworks.spec.base import Problem
 
 API = "/api/v1"
@@ -114,6 +114,8 @@ class Experiment(Work):
     """The kept model's metrics, once it has succeeded."""
     environment: Environment | None
     """What its latest attempt ran on."""
+    data: DataSummary | None
+    """What it read, known once its data is loaded."""
 
 
 class Sweep(Work):
@@ -184,6 +186,11 @@ class DatasetEntry(Record):
     """What it is, in a few words."""
 
 
+class Dataset(DatasetEntry):
+    data: DataSummary | None = None
+    """What a spec that only names it would read."""
+
+
 class Token(Record):
     name: str
     """Recorded as the owner of what it submits."""
@@ -203,6 +210,8 @@ class Health(Record):
     """Whether the database answers."""
     ray: bool
     """Whether Ray answers."""
+    storage: bool
+    """Whether the storage can be written."""
 
 
 class ProblemDocument(Record):

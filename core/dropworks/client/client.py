@@ -17,6 +17,7 @@ from dropworks.comparison.results import Comparison
 from dropworks.resources import (
     API,
     MAX_PAGE_SIZE,
+    Dataset,
     DatasetEntry,
     Experiment,
     ExportFormat,
@@ -146,13 +147,17 @@ class Client:
     def datasets(self) -> list[DatasetEntry]:
         return self._ask("GET", "/datasets", Items[DatasetEntry]).items
 
-    def add_dataset(self, name: str, path: Path | str) -> DatasetEntry:
+    def dataset(self, name: str) -> Dataset:
+        """What was understood of a data set: its classes, its splits, and what is left out."""
+        return self._ask("GET", f"/datasets/{quote(name, safe='')}", Dataset, timeout=None)
+
+    def add_dataset(self, name: str, path: Path | str) -> Dataset:
         """Upload class folders, an archive of them, an .npz or a Parquet file."""
         from dropworks.data.uploads import pack  # slow to import, and seldom needed
 
         with pack(Path(path)) as packed, packed.open("rb") as file:
             options = {"params": {"name": name}, "content": file, "timeout": None}
-            return self._ask("POST", "/datasets", DatasetEntry, retry=False, **options)
+            return self._ask("POST", "/datasets", Dataset, retry=False, **options)
 
     def remove_dataset(self, name: str) -> None:
         self.transport.request("DELETE", f"{API}/datasets/{quote(name, safe='')}")

@@ -1,6 +1,9 @@
 """What a spec can know about a built-in data set without reading it."""
 
 from dataclasses import dataclass
+from typing import Literal
+
+Fit = Literal["crop", "pad", "stretch"]
 
 CROP_FRACTION = 7 / 8
 """A random crop's side over the image's: 28 of 32, and 224 of 256, as in the papers."""
@@ -15,6 +18,7 @@ class DatasetInfo:
     """The side of its images, or None where they vary."""
     crop: bool
     flip: bool
+    fit: Fit = "crop"
 
     def input_size(self, *, crop: bool) -> int | None:
         """The side of the input that its images give without resizing."""
@@ -39,7 +43,7 @@ BUILT_IN = {
 }
 
 # A user's images may show digits or letters, which a mirror would mislabel.
-_OWN = DatasetInfo("Your own data", None, crop=True, flip=False)
+_OWN = DatasetInfo("Your own data", None, crop=True, flip=False, fit="pad")
 
 
 def dataset_info(name: str) -> DatasetInfo:

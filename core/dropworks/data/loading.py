@@ -19,6 +19,7 @@ from dropworks.data.progress import Progress, throttled
 from dropworks.data.sources import locate
 from dropworks.data.splits import Data, Split
 from dropworks.data.subsets import choose
+from dropworks.records import DataSummary
 from dropworks.spec.experiment import DatasetSpec
 from dropworks.storage import Storage
 
@@ -96,6 +97,12 @@ def _prepare(
         digests[role] = preparation.digest(f"{stamp} {saved_as}")
         splits[role] = preparation.split(digests[role], resident=resident)
     mean, std = _statistics(splits["train"], shape, progress)
+    splits.setdefault("val", splits["test"])
+    counts = {
+        f"{role}_counts": np.bincount(split.labels, minlength=len(source.classes)).tolist()
+        for role, split in splits.items()
+    }
+    sizes = {role: len(split) for role, split in splits.items()}
     return Data(
         classes=source.classes,
         channels=source.channels,
@@ -103,8 +110,13 @@ def _prepare(
         mean=mean,
         std=std,
         fingerprint=hashlib.sha256(json.dumps([source.classes, digests]).encode()).hexdigest(),
+        fingerprints={
+            role: hashlib.sha256(json.dumps([source.classes, digest]).encode()).hexdigest()
+            for role, digest in ({"val": digests["test"]} | digests).items()
+        },
+        summary=DataSummary(classes=source.classes, left_out=[], **sizes, **counts),
         train=splits["train"],
-        val=splits.get("val", splits["test"]),
+        val=splits["val"],
         test=splits["test"],
     )
 

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dropworks.data.examples import Integers, Pixels
+from dropworks.data.examples import Integers, Pixels, Role
+from dropworks.records import DataSummary
 
 _BATCHES_AHEAD = 2
 
@@ -85,6 +86,9 @@ class Data:
     std: tuple[float, ...]
     fingerprint: str
     """Of the contents, the subset and the split, at any image size and on any node."""
+    fingerprints: dict[Role, str]
+    """Of each split's examples and the names of their classes."""
+    summary: DataSummary
     train: Split
     val: Split
     """May be empty."""

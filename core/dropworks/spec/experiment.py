@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
-from dropworks.data.catalog import AUTO_VALIDATION, BUILT_IN, dataset_info
+from dropworks.data.catalog import AUTO_VALIDATION, BUILT_IN, Fit, dataset_info
 from dropworks.models.catalog import TIMM_PREFIX, ModelInfo, model_info, models
 from dropworks.spec.base import NotBoolean, Section, Text, refuse
 from dropworks.spec.dropout import DropoutSpec
@@ -62,6 +62,10 @@ class DatasetSpec(Section):
     """Test on a stratified subset of this size."""
     validation: Annotated[float | Literal["test", "auto"], BeforeValidator(_validation)] = "auto"
     """The share held out of train; "test"; or "auto": the data's own split, or else 0.1."""
+    validation_from: Literal["subset", "all"] = "subset"
+    """With train_limit: hold the share out of the subset, or out of all of train before it."""
+    fit: Fit = "pad"
+    """How an image becomes square. By default pad, which keeps all of it; crop if built in."""
     image_size: Annotated[int, Field(ge=1, le=1024), NotBoolean] | None = None
     """The side of the model's input, after the crop. By default the data's, or the model's."""
     augment: AugmentSpec = Field(default_factory=AugmentSpec)
@@ -76,6 +80,7 @@ class DatasetSpec(Section):
         """Fill in and check what depends on the data set and the model."""
         data = dataset_info(self.name)
         self.augment._default(crop=data.crop, flip=data.flip)
+        self._default(fit=data.fit)
         if self.validation == "auto" and self.name in BUILT_IN:
             self.validation = AUTO_VALIDATION
         if model.image_size is not None and not pretrained:

@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from dropworks import __version__
+from dropworks.data.splits import Data
 from dropworks.errors import ExperimentError
 from dropworks.records import Environment
 from dropworks.spec import ExperimentSpec
@@ -96,7 +97,7 @@ def reusing_memory() -> Iterator[None]:
 
 
 def describe(
-    spec: ExperimentSpec, device: torch.device, precision: torch.dtype, fingerprint: str
+    spec: ExperimentSpec, device: torch.device, precision: torch.dtype, data: Data
 ) -> Environment:
     versions = {
         "python": platform.python_version(),
@@ -111,7 +112,11 @@ def describe(
         device=torch.cuda.get_device_name(device) if device.type == "cuda" else processor(),
         threads=torch.get_num_threads(),
         precision=str(precision).removeprefix("torch."),
-        data_fingerprint=fingerprint,
+        data_fingerprint=data.fingerprint,
+        train_fingerprint=data.fingerprints["train"],
+        val_fingerprint=data.fingerprints["val"],
+        test_fingerprint=data.fingerprints["test"],
+        recipe="2",
     )
 
 

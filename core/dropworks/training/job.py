@@ -108,6 +108,7 @@ def _run(
         data = load(
             spec.dataset, image_size=size, data_dir=data_dir, storage=storage, progress=progress
         )
+        told.on_data(data.summary)
         preparation.check_data(spec, data)
         told.on_activity(f"Building {spec.model.name}")
         model = preparation.initial_model(spec, data, size, resumed=resume is not None)
@@ -129,7 +130,7 @@ def _run(
             resumed = state.restore(storage, resume, team.rank)
         checkpoints = Checkpoints(state, team, storage, folder, prune=observer is None)
         loop = Loop(state, data, team, checkpoints, told, capture=capture)
-        environment = hardware.describe(spec, device, precision, data.fingerprint)
+        environment = hardware.describe(spec, device, precision, data)
     if len(set(team.gather(data.fingerprint))) > 1:
         raise ExperimentError(
             f"dataset.name: the workers found different data for {spec.dataset.name}"

@@ -1,6 +1,6 @@
 """How a caller follows and steers a training run."""
 
-from dropworks.records import Checkpoint, Environment, EpochMetrics
+from dropworks.records import Checkpoint, DataSummary, Environment, EpochMetrics
 
 
 class Observer:
@@ -8,6 +8,9 @@ class Observer:
 
     def on_activity(self, message: str) -> None:
         """Work other than a training step moved on: a download, decoding, an evaluation."""
+
+    def on_data(self, data: DataSummary) -> None:
+        """The data was read."""
 
     def on_start(self, environment: Environment, total_steps: int) -> None:
         """The data and the model are ready, and the first step follows."""

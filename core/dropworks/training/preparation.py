@@ -39,12 +39,7 @@ def initial_model(spec: ExperimentSpec, data: Data, size: int, *, resumed: bool)
     network = build_network(replace(blueprint, fetch_weights=pretrained and not resumed))
     if spec.model.freeze:
         network.trunk.requires_grad_(False)
-    copies = (network.channels or data.channels) // data.channels
-    mean, std = network.normalization or (data.mean * copies, data.std * copies)
-    preprocessing = Preprocessing(
-        channels=data.channels, side=data.side, image_size=size, mean=tuple(mean), std=tuple(std)
-    )
-    return Classifier(network, spec, data.classes, preprocessing)
+    return Classifier(network, spec, data.classes, Preprocessing.of(data, size, network))
 
 
 def step_memory(model: Classifier, images: int, precision: torch.dtype) -> int:

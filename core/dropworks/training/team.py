@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed
 
-from dropworks.errors import DataError, ExperimentError
+from dropworks.errors import DataError, ExperimentError, StorageError
 from dropworks.training.memory import is_out_of_memory
 
 T = TypeVar("T")
@@ -84,7 +84,7 @@ class Team:
         """The fault as the other workers hear of it: its kind and its words."""
         if is_out_of_memory(fault):
             return MemoryError()
-        for kind in (Stopped, DataError, ExperimentError):
+        for kind in (Stopped, DataError, ExperimentError, StorageError):
             if isinstance(fault, kind):
                 return kind(str(fault))
         return RuntimeError(f"worker {self.rank} failed: {type(fault).__name__}: {fault}")

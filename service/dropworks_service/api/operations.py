@@ -24,7 +24,7 @@ def get_queue(service: TheService) -> Queue:
 @public.get("/healthz", responses={503: {"model": Health, "description": "One of them is down"}})
 def get_health(service: TheService, response: Response) -> Health:
     """Asks the database and Ray, at each call. Needs no token."""
-    health = Health(database=False, ray=False)
+    health = Health(database=False, ray=False, storage=True)
     with suppress(SQLAlchemyError), service.database.read() as connection:
         health.database = bool(cluster.read(connection))
     with suppress(httpx.HTTPError):

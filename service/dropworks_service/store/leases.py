@@ -83,13 +83,16 @@ def record(
     if report.sequence <= row.report_sequence:
         return states.change(connection, row, lease_expires_at=expiry)
 
-    values = report.model_dump(include={"step", "total_steps", "environment"}, exclude_none=True)
+    reported = report.model_dump(include={"step", "total_steps", "data", "environment"})
+    values = {name: value for name, value in reported.items() if value is not None}
     if not row.stop_as:
         values["status_reason"] = report.activity
     if report.checkpoints:
         values["checkpoint"] = (latest := report.checkpoints[-1]).model_dump()
         if latest.step > (row.checkpoint["step"] if row.checkpoint else 0):
             values["fruitless_attempts"] = 0
+    if report.data:
+        logs.write(connection, row.id, *report.data.lines())
     if ready := report.environment:
         each = f"{counted(row.workers, 'worker')} × {counted(ready.threads, 'thread')}"
         logs.write(connection, row.id, f"Training on {ready.device}: {each}, {ready.precision}")

@@ -141,6 +141,7 @@ experiments = Table(
     *(_copy(name, Text) for name in ("dataset", "model", "method")),
     _copy("samples", Integer),
     *(_copy(name, Double) for name in ("train_error", "val_error", "test_error")),
+    Column("data", Document),
     CheckConstraint("status != 'running' OR lease IS NOT NULL", name="lease"),
     sqlite_autoincrement=True,
 )
@@ -236,4 +237,5 @@ cluster = Table(
     Column("head_id", Text),
     Column("ray_seen_at", Double),
     Column("dashboard_url", Text),
+    Column("storage_fault", Text),  # why the storage can't be written, for as long as it can't
 )

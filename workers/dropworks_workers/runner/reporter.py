@@ -5,7 +5,7 @@ import time
 
 from dropworks.client.transport import ApiError, Transport
 from dropworks.protocol import Assignment, Outcome, Reply, Report
-from dropworks.records import Checkpoint, Environment, EpochMetrics
+from dropworks.records import Checkpoint, DataSummary, Environment, EpochMetrics
 from dropworks.training.observer import Observer
 
 _HEARTBEAT_SECONDS = 1.0
@@ -32,6 +32,10 @@ class Reporter(Observer):
 
     def on_activity(self, message: str) -> None:
         self._activity, self._moved_at = message, time.monotonic()
+
+    def on_data(self, data: DataSummary) -> None:
+        with self._lock:
+            self._next.data = data
 
     def on_start(self, environment: Environment, total_steps: int) -> None:
         with self._lock:
