@@ -31,6 +31,19 @@ class Batch(NamedTuple):
     """float32 (3,): the learning rate, ρ, and the size of the global batch."""
 
 
+def batch_sizes(examples: int, batch_size: int) -> Tensor:
+    """(steps,): the sizes of the batches that hold this many examples.
+
+    A remainder below half a batch is evened out with the batch before it. On its own it would
+    take a full step on a noisy gradient and skew BatchNorm's statistics, just before evaluation.
+    """
+    sizes = (examples - torch.arange(0, examples, batch_size)).clamp(max=batch_size)
+    if len(sizes) > 1 and 2 * sizes[-1] < batch_size:
+        pair = int(sizes[-2:].sum())
+        sizes[-2:] = torch.tensor([pair - pair // 2, pair // 2])
+    return sizes
+
+
 def shard_width(spec: ExperimentSpec, examples: int, workers: int) -> int:
     """The most rows that a worker takes in a step. BatchNorm can't train on a single one."""
     return max(-(-min(spec.training.batch_size, examples) // workers), _MIN_ROWS)
@@ -51,7 +64,8 @@ def shard(
 ) -> tuple[Tensor, list[int]]:
     """(steps, width, 5): a worker's part of each global batch, and how many rows it must run.
 
-    Rows past its part are other examples whose label is ignored, so they add nothing to the loss.
+    A part of fewer than two rows is filled up with other examples, since BatchNorm needs two.
+    Their label is ignored, so they add nothing to the loss.
     """
     first, end = (starts + -(-sizes * part // workers) for part in (rank, rank + 1))
     places = first[:, None] + torch.arange(width)

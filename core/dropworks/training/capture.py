@@ -1,6 +1,7 @@
 """The whole step as one CUDA graph: augmentation, masks, both passes and the optimizer."""
 
 import warnings
+from collections.abc import Callable
 
 import torch
 
@@ -28,33 +29,60 @@ def should_capture(
 
 
 class CapturedStep:
-    """Takes batches of one shape. Each replay draws its masks from the generator's current seed."""
+    """Replays the step for batches of `width` rows, and takes an epoch's shorter ones eagerly.
 
-    def __init__(self, step: Step) -> None:
-        self._step = step
+    Each replay draws its masks from the generator's current seed. If the capture fails, `notify`
+    hears why and all steps are eager.
+    """
+
+    def __init__(self, step: Step, width: int, notify: Callable[[str], None]) -> None:
+        self._step, self._width, self._notify = step, width, notify
         self._stream = torch.cuda.Stream(step.device)
-        self._graph = torch.cuda.CUDAGraph()
-        self._inputs: Batch | None = None
-        self._taken = 0
+        self._captured: tuple[torch.cuda.CUDAGraph, Batch] | None = None
+        self._full_batches = 0
 
     def __call__(self, batch: Batch) -> None:
-        self._taken += 1
-        if self._taken <= _EAGER_STEPS:
-            # Real steps let cuDNN choose its kernels, which it can't do during capture.
-            self._stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(self._stream), warnings.catch_warnings():
-                # The optimizer takes these steps for a sign that it will never be captured.
-                warnings.filterwarnings("ignore", ".*capturable=True")
-                self._step(batch)
-            torch.cuda.current_stream().wait_stream(self._stream)
+        if is_full := len(batch.rows) == self._width:
+            self._full_batches += 1
+            # The eager steps before it let cuDNN choose its kernels, which a capture can't do.
+            if self._full_batches == _EAGER_STEPS + 1:
+                self._capture(batch)
+        if not (is_full and self._captured):
+            self._step_eagerly(batch)
             return
-        if self._inputs is None:
-            self._inputs = Batch(batch.images, batch.rows.clone(), batch.settings.clone())
-            with torch.cuda.graph(
-                self._graph, stream=self._stream, capture_error_mode="thread_local"
-            ):
-                self._step(self._inputs)
-        for held, given in zip(self._inputs, batch, strict=True):
+        graph, inputs = self._captured
+        for held, given in zip(inputs, batch, strict=True):
             if held is not given:
                 held.copy_(given)
-        self._graph.replay()
+        graph.replay()
+
+    def _step_eagerly(self, batch: Batch) -> None:
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream), warnings.catch_warnings():
+            # The optimizer takes an eager step for a sign that it will never be captured.
+            warnings.filterwarnings("ignore", ".*capturable=True")
+            self._step(batch)
+        torch.cuda.current_stream().wait_stream(self._stream)
+
+    def _capture(self, batch: Batch) -> None:
+        """Record the step without running it."""
+        graph = torch.cuda.CUDAGraph()
+        inputs = Batch(batch.images, batch.rows.clone(), batch.settings.clone())
+        generator = torch.cuda.default_generators[self._step.device.index]
+        generator_state = generator.clone_state()
+        try:
+            # After an error, `graph` doesn't restore the current stream. The outer block does.
+            with (
+                torch.cuda.stream(self._stream),
+                torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"),
+            ):
+                self._step(inputs)
+        except RuntimeError as error:
+            # A broken capture leaves the generator refusing to draw outside of a graph, and
+            # leaves gradients that were allocated but never computed.
+            generator.graphsafe_set_state(generator_state)
+            self._step.drop_gradients()
+            cause = str(error).strip().partition("\n")[0]
+            self._notify(f"Training eagerly, since the CUDA graph could not be captured ({cause})")
+        else:
+            self._captured = graph, inputs

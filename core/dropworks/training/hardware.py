@@ -1,8 +1,10 @@
 """The device, the threads and the precision. They follow from the spec and the machine alone."""
 
 import ctypes
+import gc
 import platform
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
@@ -17,6 +19,8 @@ from dropworks.data.splits import Data
 from dropworks.errors import ExperimentError
 from dropworks.records import Environment
 from dropworks.spec import ExperimentSpec
+from dropworks.training.batches import release_gpu_images
+from dropworks.training.memory import is_out_of_memory
 
 _MODEL_LIBRARIES = {"vgg16": "torchvision", "squeezenet": "torchvision", "timm": "timm"}
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -2, -3, -4
@@ -30,23 +34,64 @@ _RETURN_FREED = {
 }
 
 
+def gpu_fault(index: int | None = None) -> str | None:
+    """Why torch can't train on a GPU, by default the current one. None if it can.
+
+    This runs a kernel, because torch also lists cards that its build has no kernels for.
+    """
+    build = f"torch {torch.__version__}"
+    if not torch.backends.cuda.is_built():
+        return f"{build} was built without CUDA"
+    # torch reports a driver that is too old only as a warning.
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        if not torch.cuda.is_available():
+            cause = warned[0].message if warned else "check the driver and CUDA_VISIBLE_DEVICES"
+            return f"{build} finds no usable GPU ({_first_line(cause)})"
+        try:
+            torch.ones(2, device=torch.device("cuda", index)).sum().item()
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                return f"{build} can't run on this GPU ({_first_line(error)})"
+    return None
+
+
+def _first_line(message: object) -> str:
+    return str(message).strip().partition("\n")[0]
+
+
 def choose_device(spec: ExperimentSpec) -> torch.device:
-    if spec.resources.gpus_per_worker == 0 or not torch.cuda.is_available():
+    if spec.resources.gpus_per_worker == 0 or gpu_fault():
         return torch.device("cpu")
     return torch.device("cuda", torch.cuda.current_device())
 
 
 def check_device(spec: ExperimentSpec, device: torch.device) -> None:
     if (gpus := spec.resources.gpus_per_worker) and device.type != "cuda":
-        cause, remedy = (
-            ("finds no usable GPU", "check the NVIDIA driver and CUDA_VISIBLE_DEVICES")
-            if torch.backends.cuda.is_built()
-            else ("was built without CUDA", "install a CUDA build of torch")
-        )
         raise ExperimentError(
-            f"resources.gpus_per_worker is {gpus:g}, but torch {torch.__version__} on "
-            f"{platform.node()} {cause}: {remedy}, or set it to 0 to train on the CPU"
+            f"resources.gpus_per_worker is {gpus:g}, but on {platform.node()} {gpu_fault()}: "
+            "install a driver and a build of torch that suit the GPU, or set it to 0 to train on "
+            "the CPU"
         )
+
+
+def why_no_gpu(spec: ExperimentSpec, device: torch.device) -> str | None:
+    """Why a spec that leaves the device open trains on the CPU, where the driver lists a GPU."""
+    by_default = spec.resources.gpus_per_worker is None and device.type == "cpu"
+    return gpu_fault() if by_default and torch.cuda.device_count() else None
+
+
+def gpu_share(spec: ExperimentSpec) -> float:
+    """The share of its GPU's memory that a worker may use."""
+    return min(spec.resources.gpus_per_worker or 1.0, 1.0)
+
+
+def free_gpu_memory() -> None:
+    """Give the driver back all GPU memory that no live model holds."""
+    release_gpu_images()
+    if torch.cuda.is_initialized():
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 def choose_precision(spec: ExperimentSpec, network: nn.Module, device: torch.device) -> torch.dtype:
@@ -72,6 +117,10 @@ def borrowed(spec: ExperimentSpec, device: torch.device) -> Iterator[None]:
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(threads)
         if gpus:
+            limit = torch.cuda.set_per_process_memory_fraction
+            before = torch.cuda.get_per_process_memory_fraction(device)
+            stack.callback(limit, before, device)
+            limit(min(before, gpu_share(spec)), device)
             cudnn = torch.backends.cudnn
             stack.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
             stack.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)

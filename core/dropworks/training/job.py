@@ -1,6 +1,5 @@
 """`train`: one experiment, from its spec to its exported model."""
 
-import gc
 import platform
 import secrets
 from collections.abc import Mapping
@@ -17,7 +16,7 @@ from dropworks.models.building import image_size
 from dropworks.records import Checkpoint, Environment, EpochMetrics, Summary
 from dropworks.spec import ExperimentSpec, SpecError
 from dropworks.training import hardware, memory, preparation
-from dropworks.training.batches import release_gpu_images, shard_width
+from dropworks.training.batches import shard_width
 from dropworks.training.capture import should_capture
 from dropworks.training.checkpoints import Checkpoints, State
 from dropworks.training.loop import Loop
@@ -78,9 +77,7 @@ def train(
         if not memory.is_out_of_memory(error):
             raise
     # Only outside the handler has the traceback let go of the run's tensors.
-    release_gpu_images()
-    gc.collect()
-    torch.cuda.empty_cache()
+    hardware.free_gpu_memory()
     raise ExperimentError(f"out of memory on the {device.type}: {memory.what_to_lower(spec)}")
 
 
@@ -104,6 +101,8 @@ def _run(
 
     with team.together():
         hardware.check_device(spec, device)
+        if cause := hardware.why_no_gpu(spec, device):
+            told.on_notice(f"Training on the CPU, since {cause}")
         size = image_size(spec)
         data = load(
             spec.dataset, image_size=size, data_dir=data_dir, storage=storage, progress=progress

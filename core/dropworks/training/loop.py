@@ -9,7 +9,7 @@ import torch
 from dropworks.data.splits import Data, Split
 from dropworks.errors import ExperimentError
 from dropworks.records import EpochMetrics, Summary
-from dropworks.training import batches
+from dropworks.training import batches, hardware
 from dropworks.training.capture import CapturedStep
 from dropworks.training.checkpoints import Checkpoints, EpochSoFar, State
 from dropworks.training.evaluation import evaluate
@@ -40,9 +40,11 @@ class Loop:
         self.model, self.device = state.step.model, state.step.device
         self.spec = self.model.spec
         self.metrics: list[EpochMetrics] = []
-        self._captured = CapturedStep(state.step) if capture else None
         self._width = batches.shard_width(self.spec, len(data.train), team.size)
-        gpu_share = min(self.spec.resources.gpus_per_worker or 1, 1)
+        self._take_step: Callable[[batches.Batch], None] = (
+            CapturedStep(state.step, self._width, observer.on_notice) if capture else state.step
+        )
+        gpu_share = hardware.gpu_share(self.spec)
         self._resident = batches.resident_images(data.train, self.device, gpu_share)
         self._held_out = {
             split: batches.resident_images(split, self.device, gpu_share, evict=False)
@@ -66,7 +68,7 @@ class Loop:
 
     def _train_epoch(self) -> None:
         position, team = self.state.position, self.team
-        so_far, take_step = position.current, self._captured or self.state.step
+        so_far = position.current
         self.model.train()
         self.model.network.trunk.train(not self.spec.model.freeze)
         clock, unpolled, interval = time.perf_counter(), 0, 1
@@ -85,7 +87,7 @@ class Loop:
             seed_device(
                 self.device, derive(self.spec.training.seed, "masks", team.rank, position.step)
             )
-            take_step(batch)
+            self._take_step(batch)
             position.step, unpolled = position.step + 1, unpolled + 1
             so_far.examples, so_far.steps = so_far.examples + int(examples), so_far.steps + 1
             so_far.lr, so_far.rho_sum = lr, so_far.rho_sum + rho
@@ -97,9 +99,9 @@ class Loop:
     def _plan_epoch(self) -> tuple[Iterator[batches.Batch], list[list[float]]]:
         """What is left of the epoch: its batches, and each one's learning rate, ρ and size."""
         position, spec, split = self.state.position, self.spec, self.data.train
-        count, batch_size = len(split), spec.training.batch_size
-        starts = torch.arange(position.current.examples, count, batch_size)
-        sizes = (count - starts).clamp(max=batch_size)
+        count = len(split)
+        sizes = batches.batch_sizes(count - position.current.examples, spec.training.batch_size)
+        starts = position.current.examples + sizes.cumsum(0) - sizes
         span = (position.epoch + place.double() / count for place in (starts, starts + sizes))
         lrs = learning_rates(spec.optimizer, spec.training.epochs, *span)
         steps = position.step + torch.arange(len(starts))
@@ -111,8 +113,6 @@ class Loop:
         rows, counts = batches.shard(
             drawn, starts, sizes, self._width, self.team.rank, self.team.size
         )
-        if self._captured:
-            counts = [self._width] * len(counts)
         on_device = settings.to(self.device, torch.float32)
         return batches.feed(split, self._resident, rows, counts, on_device), settings.tolist()
 

@@ -1,5 +1,7 @@
 """Knowing that a run can't fit before it starts, and what to lower when it doesn't."""
 
+import re
+
 import psutil
 import torch
 from torch import Tensor
@@ -10,12 +12,16 @@ from dropworks.models.network import Network
 from dropworks.spec import ExperimentSpec
 
 _PROBE_IMAGES = 2
+# Only torch's GPU allocator raises OutOfMemoryError. The CPU's allocator, the driver, cuBLAS and
+# cuDNN each raise a RuntimeError in their own words.
+_OUT_OF_MEMORY = re.compile(
+    r"can't allocate memory|std::bad_alloc|out of memory|_STATUS_\w*ALLOC(ATION)?_FAILED"
+)
 
 
 def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
-        isinstance(error, RuntimeError)
-        and any(sign in str(error) for sign in ("can't allocate memory", "std::bad_alloc"))
+        isinstance(error, RuntimeError) and bool(_OUT_OF_MEMORY.search(str(error)))
     )
 
 

@@ -1,5 +1,7 @@
 """How a caller follows and steers a training run."""
 
+import logging
+
 from dropworks.records import Checkpoint, DataSummary, Environment, EpochMetrics
 
 
@@ -8,6 +10,10 @@ class Observer:
 
     def on_activity(self, message: str) -> None:
         """Work other than a training step moved on: a download, decoding, an evaluation."""
+
+    def on_notice(self, message: str) -> None:
+        """The run goes on in a slower way than was planned. By default this logs a warning."""
+        logging.getLogger("dropworks").warning(message)
 
     def on_data(self, data: DataSummary) -> None:
         """The data was read."""

@@ -31,6 +31,9 @@ class Step:
             model.spec.optimizer, list(groups.values()), self._lrs, capturable=capturable
         )
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=precision == torch.float16)
+        # The scaler makes its state in its first `scale`. A worker whose first forward pass fails
+        # never gets there, and still has to step with the others.
+        self.scaler.scale(torch.zeros((), device=self.device))
         self.totals = torch.zeros(2, dtype=torch.float64, device=self.device)
         """The loss and the right answers in this epoch so far, summed over all workers."""
         self._shared = self._pool_gradients() if team.size > 1 else None
@@ -47,11 +50,15 @@ class Step:
             self.objective.end_step()
             self._team.sum(shared)
             self.totals += shared[-2:]
-        self.scaler.step(self.optimizer)
-        self.scaler.update()
+        with self._team.holding_faults():
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
         if shared is None:
-            for weight in self.weights.values():
-                weight.grad = None
+            self.drop_gradients()
+
+    def drop_gradients(self) -> None:
+        for weight in self.weights.values():
+            weight.grad = None
 
     def _backward(self, batch: Batch) -> Tensor:
         """This worker's part of the global batch's mean gradient. Gives its part of the totals."""
