@@ -1,10 +1,11 @@
-"""A real PostgreSQL server on loopback, in a folder of its own."""
+"""A real PostgreSQL server on loopback, in a folder of its own, and a PgBouncer for it."""
 
 import os
 import secrets
 import shutil
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
@@ -18,6 +19,18 @@ def programs():
         Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None
     )
     return Path(found).resolve().parent if found else None
+
+
+def pgbouncer_program():
+    return shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+
+
+def _accepts(url):
+    try:
+        psycopg.connect(url).close()
+    except psycopg.OperationalError:
+        return False
+    return True
 
 
 class PostgreSQL:
@@ -50,11 +63,7 @@ class PostgreSQL:
             command = [programs() / "postgres", "-D", "data", "-p", str(self.port)]
             command += ["-h", "127.0.0.1", "-k", ""]
             self.process = subprocess.Popen(command, stderr=subprocess.DEVNULL, **self._as)
-        try:
-            psycopg.connect(self.url("postgres")).close()
-        except psycopg.OperationalError:
-            return False
-        return True
+        return _accepts(self.url("postgres"))
 
     def url(self, name):
         return f"postgresql://postgres@127.0.0.1:{self.port}/{name}"
@@ -64,3 +73,22 @@ class PostgreSQL:
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return self.url(name)
+
+    @contextmanager
+    def pgbouncer(self, pool_mode):
+        """The URL of a new database, behind a PgBouncer that keeps its other defaults."""
+        port = free_port()
+        (self.folder / "users.txt").write_text('"postgres" ""\n')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            f"auth_type = trust\nauth_file = users.txt\npool_mode = {pool_mode}\n"
+        )
+        command = [pgbouncer_program(), "pgbouncer.ini"]
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL, **self._as) as process:
+            try:
+                url = self.new_database().replace(f":{self.port}/", f":{port}/")
+                until(lambda: _accepts(url))
+                yield url
+            finally:
+                process.kill()

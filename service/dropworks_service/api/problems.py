@@ -7,8 +7,6 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from sqlalchemy.exc import InterfaceError, OperationalError
-from sqlalchemy.exc import TimeoutError as PoolTimeout
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
@@ -16,6 +14,7 @@ from dropworks.errors import DataError
 from dropworks.resources import ProblemDocument
 from dropworks.spec import Problem, SpecError
 from dropworks_service.errors import Refusal
+from dropworks_service.store.database import OUTAGES
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +53,7 @@ def _answer(_: Request, error: Exception) -> Response:
             return problem(error.status_code, error.detail, headers=error.headers)
         case ClientDisconnect():
             return problem(400, "The request was cut short.")
-        case OperationalError() | InterfaceError() | PoolTimeout():
+        case _ if isinstance(error, OUTAGES):
             logger.debug("The database does not answer: %s", error)
             return problem(503, "The database does not answer. Try again shortly.")
     return problem(500, "The server failed. Its log has the cause.")
@@ -62,6 +61,5 @@ def _answer(_: Request, error: Exception) -> Response:
 
 def install(app: FastAPI) -> None:
     refusals = RequestValidationError, SpecError, DataError, Refusal, HTTPException
-    outages = ClientDisconnect, OperationalError, InterfaceError, PoolTimeout
-    for kind in (*refusals, *outages, Exception):
+    for kind in (*refusals, ClientDisconnect, *OUTAGES, Exception):
         app.add_exception_handler(kind, _answer)

@@ -2,19 +2,27 @@
 
 import asyncio
 import json
+import sqlite3
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
 from sqlalchemy import URL, Connection, Double, Engine, create_engine, event, make_url
+from sqlalchemy.exc import InterfaceError, InternalError, OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
+from dropworks_service.errors import StartupError
 from dropworks_service.store.changes import Changes
 
 T = TypeVar("T")
+
+OUTAGES = OperationalError, InterfaceError, InternalError, PoolTimeout
+"""The errors of a database that is away, full, overloaded or read-only, which may pass."""
 
 _WRITER_LOCK = 0x64726F70
 _POOL: dict[str, Any] = {
@@ -22,6 +30,18 @@ _POOL: dict[str, Any] = {
     "max_overflow": 10,
     "json_serializer": partial(json.dumps, ensure_ascii=False, allow_nan=False),
 }
+
+# Without these, a database whose host has vanished holds every request for 15 minutes.
+_POSTGRESQL_PARAMETERS = {
+    "connect_timeout": "5",
+    "keepalives_idle": "5",
+    "keepalives_interval": "2",
+    "tcp_user_timeout": "15000",
+}
+# Compiling a query, or starting workers for it, takes longer than searching the history.
+_READ_SETTINGS = {"jit": "off", "max_parallel_workers_per_gather": "0"}
+# The timeout frees the writers' lock from a process that froze while it held it.
+_WRITE_SETTINGS = _READ_SETTINGS | {"idle_in_transaction_session_timeout": "30s"}
 
 
 class now(FunctionElement[float]):
@@ -53,7 +73,7 @@ class Database:
         self.is_sqlite = url.get_backend_name() == "sqlite"
         self.engine = _sqlite(url) if self.is_sqlite else _postgresql(url)
         self.changes = Changes()
-        self._turn = threading.Lock()  # fairer than SQLite's retries, and spares the pool
+        self._turn = _FairLock()  # fairer than SQLite's retries, and spares the pool
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -62,6 +82,7 @@ class Database:
                 connection.exec_driver_sql("BEGIN")
             else:
                 connection.execution_options(isolation_level="REPEATABLE READ")
+                _set_locally(connection, _READ_SETTINGS)
             yield connection
 
     async def fetch(self, query: Callable[..., T], *arguments: object) -> T:
@@ -76,9 +97,12 @@ class Database:
     @contextmanager
     def write(self, *, announce: bool = True) -> Iterator[Connection]:
         """A transaction. With `announce`, its commit wakes those who wait for a change."""
-        with self._turn, self.engine.begin() as connection:
-            lock = f"SELECT pg_advisory_xact_lock({_WRITER_LOCK})"
-            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else lock)
+        with self._turn.held(), self.engine.begin() as connection:
+            if self.is_sqlite:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                _set_locally(connection, _WRITE_SETTINGS)
+                connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITER_LOCK})")
             yield connection
         if announce:
             self.changes.announce()
@@ -87,7 +111,34 @@ class Database:
         self.engine.dispose()
 
 
+class _FairLock:
+    """First come, first served. A plain lock lets a thread that writes in batches keep it."""
+
+    def __init__(self) -> None:
+        self._line: deque[int] = deque()
+        self._moved = threading.Condition()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        thread = threading.get_ident()
+        try:
+            with self._moved:
+                self._line.append(thread)
+                self._moved.wait_for(lambda: self._line[0] == thread)
+            yield
+        finally:
+            with self._moved:
+                self._line.remove(thread)
+                self._moved.notify_all()
+
+
 def _sqlite(url: URL) -> Engine:
+    if sqlite3.sqlite_version_info < (3, 35):  # the first with RETURNING
+        raise StartupError(
+            f"This Python has SQLite {sqlite3.sqlite_version}, and Dropworks needs 3.35 or later. "
+            "Use a Python with a newer one, such as uv's or conda-forge's, or set "
+            "DROPWORKS_DATABASE_URL to a PostgreSQL database."
+        )
     engine = create_engine(url, connect_args={"timeout": 60, "isolation_level": None}, **_POOL)
 
     @event.listens_for(engine, "connect")
@@ -98,11 +149,21 @@ def _sqlite(url: URL) -> Engine:
 
 
 def _postgresql(url: URL) -> Engine:
-    # The timeout frees the writers' lock from a process that froze while it held it.
-    # Compiling a query, or starting workers for it, takes longer than searching the history.
-    settings = "idle_in_transaction_session_timeout=30s jit=off max_parallel_workers_per_gather=0"
-    options = {"connect_timeout": 5, "options": " ".join(f"-c {s}" for s in settings.split())}
-    # Without these, a database whose host has vanished holds every request for 15 minutes.
-    options |= {"keepalives_idle": 5, "keepalives_interval": 2, "tcp_user_timeout": 15_000}
-    url = url.set(drivername="postgresql+psycopg")
-    return create_engine(url, connect_args=options, pool_pre_ping=True, **_POOL)
+    """A pooler such as PgBouncer may give each transaction another session, so none holds state."""
+    url = url.set(drivername="postgresql+psycopg", query={**_POSTGRESQL_PARAMETERS, **url.query})
+    unprepared = {"prepare_threshold": None}
+    engine = create_engine(url, connect_args=unprepared, pool_pre_ping=True, **_POOL)
+
+    @event.listens_for(engine, "connect")
+    def note_own_options(connection: Any, record: Any) -> None:
+        given = connection.execute("SELECT name FROM pg_settings WHERE source = 'client'")
+        record.info["own_options"] = {name for (name,) in given}
+        connection.rollback()
+
+    return engine
+
+
+def _set_locally(connection: Connection, settings: dict[str, str]) -> None:
+    """Apply our settings to this transaction, apart from those that the URL's `options` give."""
+    ours = [name for name in settings if name not in connection.info["own_options"]]
+    connection.exec_driver_sql(";".join(f"SET LOCAL {name} = '{settings[name]}'" for name in ours))
