@@ -6,9 +6,11 @@ from pathlib import Path
 from dropworks.data import uploads
 from dropworks.data.built_in import SAVED
 from dropworks.data.catalog import BUILT_IN
-from dropworks.data.formats.own import own_entries
+from dropworks.data.formats.own import named, own_entries
 from dropworks.resources import DatasetEntry
+from dropworks.spec.base import Problem, SpecError
 from dropworks.storage import Storage
+from dropworks.words import shown, suggest
 
 
 def datasets(data_dir: Path, storage: Storage | None) -> list[DatasetEntry]:
@@ -26,3 +28,12 @@ def datasets(data_dir: Path, storage: Storage | None) -> list[DatasetEntry]:
         description = f"{file.size / 2**20:,.1f} MiB, uploaded on {day}"
         found.append(DatasetEntry(name=name, source="upload", description=description))
     return found
+
+
+def check_exists(name: str, data_dir: Path, storage: Storage | None) -> None:
+    """Raise `SpecError` for a name that no data set has. Reads no data set."""
+    if name in BUILT_IN or named(name, data_dir) or (storage and name in uploads.stored(storage)):
+        return
+    hint = suggest(name, (entry.name for entry in datasets(data_dir, storage)))
+    message = f"there is no data set {name!r} in {data_dir} or the uploads: {hint}"
+    raise SpecError(Problem(field="dataset.name", value=shown(name), message=message))

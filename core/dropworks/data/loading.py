@@ -5,7 +5,9 @@ import json
 import math
 import threading
 from collections import OrderedDict
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -30,6 +32,15 @@ _memo: OrderedDict[tuple[object, ...], tuple[str, Data]] = OrderedDict()
 _memo_lock = threading.Lock()
 
 
+class Outline(NamedTuple):
+    """What is known of a data set before its images are hashed or decoded."""
+
+    channels: int
+    classes: int
+    train: int
+    """The training examples, of which a few may yet turn out not to decode."""
+
+
 def load(
     spec: DatasetSpec,
     *,
@@ -37,20 +48,26 @@ def load(
     data_dir: Path,
     storage: Storage | None,
     progress: Progress,
+    on_outline: Callable[[Outline], None] = lambda _: None,
 ) -> Data:
     """Find, split and decode a data set, or raise `DataError`.
 
     A repeated call gives the same object, unless a file has changed. `progress` hears from the
-    calling thread about twice a second, and may raise to stop the work.
+    calling thread about twice a second, and may raise to stop the work. So may `on_outline`,
+    which is called once, before the costly part.
     """
     progress = throttled(progress)
     side = dataset_info(spec.name).stored_side(image_size, crop=spec.augment.crop)
     found = locate(spec.name, data_dir, storage, progress)
-    key = (spec.name, data_dir, spec.train_limit, spec.test_limit, spec.validation, side)
+    key = (spec.name, data_dir, spec.test_limit, _training_choice(spec), side)
     if data := _recall(key, found.stamp):
+        on_outline(Outline(data.channels, len(data.classes), len(data.train)))
         return data
+    source = found.read()
+    train = choose(source, spec)["train"]
+    on_outline(Outline(source.channels, len(source.classes), len(train.rows)))
     cache = Cache(storage, spec.name, progress)
-    data = _prepare(found.read(), found.stamp, spec, side, cache, progress)
+    data = _prepare(source, found.stamp, spec, side, cache, progress)
     _keep(key, found.stamp, data)
     return data
 
@@ -59,6 +76,11 @@ def forget() -> None:
     """Let go of the data sets that this process holds."""
     with _memo_lock:
         _memo.clear()
+
+
+def _training_choice(spec: DatasetSpec) -> tuple[object, ...]:
+    """The fields that decide the training and validation examples."""
+    return spec.train_limit, spec.validation, spec.validation_from
 
 
 def _recall(key: tuple[object, ...], stamp: str) -> Data | None:
@@ -91,7 +113,7 @@ def _prepare(
     splits: dict[Role, Split] = {}
     digests: dict[Role, str] = {}
     for role, subset in subsets.items():
-        limits = spec.test_limit if role == "test" else (spec.train_limit, spec.validation)
+        limits = spec.test_limit if role == "test" else _training_choice(spec)
         preparation = Preparation(subset, shape, cache, f"{role} {limits}", progress)
         saved_as = next(r for r, examples in source.splits.items() if examples is subset.examples)
         digests[role] = preparation.digest(f"{stamp} {saved_as}")

@@ -62,7 +62,9 @@ def choose(source: Source, spec: DatasetSpec) -> dict[Role, Subset]:
                 f"{source.origin} has no test split, and with one image in each class none can "
                 "be held out: add images, or put the classes under train/ and test/"
             )
-    train, test = train.first(spec.train_limit), test.first(spec.test_limit)
+    test = test.first(spec.test_limit)
+    if spec.validation_from == "subset":
+        train = train.first(spec.train_limit)
     if spec.validation == "test":
         val = test
     elif spec.validation == "auto" and "val" in own:
@@ -70,4 +72,4 @@ def choose(source: Source, spec: DatasetSpec) -> dict[Role, Subset]:
     else:
         share = AUTO_VALIDATION if spec.validation == "auto" else spec.validation
         train, val = train.hold_out(share)
-    return {"train": train, "val": val, "test": test}
+    return {"train": train.first(spec.train_limit), "val": val, "test": test}

@@ -68,3 +68,13 @@ def test_a_held_out_test_split_is_never_trained_on_and_ignores_the_train_limit()
 def test_one_image_a_class_and_no_test_split_is_refused():
     with pytest.raises(DataError, match="no test split"):
         chosen(source(train=[1, 1, 1]))
+
+
+def test_validation_from_all_is_the_same_for_every_train_limit():
+    data = source(train=[600, 300, 100], test=[6, 3, 1])
+    whole = chosen(data)
+    for limit in (10, 100, 900):
+        splits = chosen(data, train_limit=limit, validation_from="all")
+        assert splits["val"].rows.tolist() == whole["val"].rows.tolist()
+        assert len(splits["train"].rows) == limit
+        assert set(splits["train"].rows) <= set(whole["train"].rows)
