@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from dropworks.storage import Storage
 from dropworks_service.cluster.ray_api import RayApi
+from dropworks_service.lanes import Lanes
 from dropworks_service.settings import ServerSettings
 from dropworks_service.store.database import Database
 
@@ -20,3 +21,4 @@ class Service:
     """None where the server only opens the history, and while the embedded Ray restarts."""
     closing: threading.Event = field(default_factory=threading.Event)
     """Set at shutdown, to end streams and long polls."""
+    lanes: Lanes = field(default_factory=Lanes)

@@ -25,7 +25,7 @@ from dropworks_service.api import (
     tokens,
     workers,
 )
-from dropworks_service.api.dependencies import authenticate
+from dropworks_service.api.dependencies import authenticate, readers_turn
 from dropworks_service.api.guard import Guard
 from dropworks_service.credentials import digest
 from dropworks_service.pages import routes as pages
@@ -46,6 +46,8 @@ def create_app(service: Service) -> FastAPI:
     app.state.registry.register(prometheus.StoreCollector(service.database))
 
     private = APIRouter(dependencies=[Depends(authenticate)], responses=problems.RESPONSES)
+    # The turn ends with the route's function, so that sending to a slow reader holds up nobody.
+    in_turn = [Depends(readers_turn, scope="function")]
     for router in (
         exports.router,  # before the routes that would take "export" for an id
         experiments.router,
@@ -53,12 +55,12 @@ def create_app(service: Service) -> FastAPI:
         sweeps.router,
         events.router_for(tables.sweeps),
         comparisons.router,
-        catalog.router,
         operations.router,
         tokens.router,
     ):
-        private.include_router(router, prefix=API)
-    private.include_router(prometheus.router)
+        private.include_router(router, prefix=API, dependencies=in_turn)
+    private.include_router(prometheus.router, dependencies=in_turn)
+    private.include_router(catalog.router, prefix=API)  # reading a data set can take minutes
 
     @private.get("/openapi.json", include_in_schema=False)
     @cache

@@ -1,6 +1,7 @@
 """What routes are given: the service, the caller and the document that was sent."""
 
 from collections.abc import AsyncIterator
+from contextlib import nullcontext
 from hmac import compare_digest
 from typing import Annotated, Any
 
@@ -62,6 +63,11 @@ Owner = Annotated[str, Depends(authenticate)]
 async def require_admin(owner: Owner, bearer: Bearer) -> None:
     if owner != tokens.ADMIN or bearer is None:  # a session must not be able to outlive itself
         raise Forbidden("Only the server's own token manages tokens.")
+
+
+async def readers_turn(request: Request, service: TheService) -> AsyncIterator[None]:
+    async with service.lanes.requests if request.method == "GET" else nullcontext():
+        yield
 
 
 async def _job(service: TheService, bearer: Bearer) -> AnyRow:

@@ -55,7 +55,7 @@ def _changing(
 async def _once_there(service: Service, look: Callable[[Connection], T | None]) -> T | None:
     deadline = time.monotonic() + _LONG_POLL_SECONDS
     with service.database.changes.watch() as changes:
-        while not (found := await service.database.fetch(look)):
+        while not (found := await service.database.fetch(look, lane=service.lanes.streams)):
             if time.monotonic() > deadline or service.closing.is_set():
                 break
             await changes.next()

@@ -11,14 +11,15 @@ from fastapi import APIRouter, Header
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 from sqlalchemy import Connection, Table
-from sqlalchemy.exc import DBAPIError
 
-from dropworks.resources import Experiment, Items, LogLine, Work
+from dropworks.resources import Items, LogLine, Work
+from dropworks_service.api import streaming
 from dropworks_service.api.dependencies import Id, TheService
 from dropworks_service.api.work import collection_of
 from dropworks_service.errors import NotFound
 from dropworks_service.service import Service
-from dropworks_service.store import experiments, logs, states
+from dropworks_service.store import experiments, logs, states, tables
+from dropworks_service.store.database import OUTAGES
 
 LastEventId = Annotated[
     str | None, Header(description="The id of the last event received, to go on after it.")
@@ -42,28 +43,39 @@ class _Cursor:
         return f"id: {position}\nevent: {kind}\ndata: {data.model_dump_json()}\n\n"
 
 
-def _news(connection: Connection, service: Service, work_id: str, at: _Cursor) -> tuple[str, Work]:
-    work = collection_of(work_id).shown(connection, service, work_id)
-    events = []
-    if isinstance(work, Experiment):
-        if work.attempt != at.attempt:  # a new attempt does again what its checkpoint lacks
-            at.attempt, at.epoch = work.attempt, 0
-        for metrics in experiments.curve(connection, work_id, after=at.epoch):
-            at.epoch = metrics.epoch
-            events.append(at.event("epoch", metrics))
-    for at.log, line in logs.read(connection, work_id, after=at.log).items():  # noqa: B020
+def _news(
+    connection: Connection, service: Service, work_id: str, at: _Cursor
+) -> tuple[str, Work | None]:
+    """The next page of events, and the state if no more come before it."""
+    collection, limit = collection_of(work_id), streaming.PAGE_ROWS
+    row = states.get(connection, collection.table, work_id)
+    epochs, events = [], []
+    if collection.table is tables.experiments:
+        if row.attempt != at.attempt:  # a new attempt does again what its checkpoint lacks
+            at.attempt, at.epoch = row.attempt, 0
+        epochs = experiments.curve(connection, work_id, at.epoch, limit)
+    for metrics in epochs:
+        at.epoch = metrics.epoch
+        events.append(at.event("epoch", metrics))
+    lines = logs.read(connection, work_id, at.log, limit)
+    for at.log, line in lines.items():
         events.append(at.event("log", line))
-    return "".join(events), work
+    if limit in (len(epochs), len(lines)):
+        return "".join(events), None
+    return "".join(events), collection.present(connection, [row], service.url)[0]
 
 
 async def _events(service: Service, work_id: str, at: _Cursor) -> AsyncIterator[str]:
-    shown, sent_at = None, time.monotonic()
+    shown, sent_at, lane = None, time.monotonic(), service.lanes.streams
     with service.database.changes.watch() as changes:
         while not service.closing.is_set():
             try:
-                text, work = await service.database.fetch(_news, service, work_id, at)
-            except (NotFound, DBAPIError):
+                text, work = await service.database.fetch(_news, service, work_id, at, lane=lane)
+            except (NotFound, *OUTAGES):
                 return  # the client connects again, and is told
+            if work is None:
+                yield text
+                continue
             if work != shown:
                 text, shown = text + at.event("state", work), work
             if text or time.monotonic() - sent_at > _KEEP_ALIVE_SECONDS:
@@ -85,12 +97,12 @@ def stream(service: Service, work_id: str, last_event_id: str | None) -> Streami
 def router_for(table: Table) -> APIRouter:
     router = APIRouter(prefix=f"/{table.name}", tags=[table.name])
 
-    @router.get("/{id}/logs")
-    def get_logs(service: TheService, id: Id) -> Items[LogLine]:
+    @router.get("/{id}/logs", response_model=Items[LogLine])
+    def get_logs(service: TheService, id: Id) -> StreamingResponse:
         """Its log, which outlives Ray."""
         with service.database.read() as connection:
-            lines = logs.read(connection, states.get(connection, table, id).id)
-        return Items(items=list(lines.values()))
+            states.get(connection, table, id)
+        return streaming.items(service, streaming.log_pages(service, id))
 
     @router.get(
         "/{id}/events",

@@ -3,16 +3,18 @@
 import csv
 import io
 import json
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
-from sqlalchemy import Table
 
 from dropworks.nested import value_at
 from dropworks.records import EpochMetrics
 from dropworks.resources import ExportFormat, ExportQuery, Work
+from dropworks_service.api import streaming
 from dropworks_service.api.dependencies import Id, TheService
 from dropworks_service.api.work import EXPERIMENTS, SWEEPS, Collection
 from dropworks_service.service import Service
@@ -20,7 +22,7 @@ from dropworks_service.store import experiments, fields, history
 
 router = APIRouter()
 
-_BATCH = 500
+_BATCH = streaming.PAGE_ROWS
 _MEDIA_TYPES: dict[ExportFormat, str] = {"csv": "text/csv", "jsonl": "application/jsonl"}
 _FILES: dict[int | str, Any] = {200: {"content": {each: {} for each in _MEDIA_TYPES.values()}}}
 _FORMULA_STARTS = tuple("=+-@\t\r\n\uff1d\uff0b\uff0d\uff20'")
@@ -52,51 +54,48 @@ def export_sweeps(service: TheService, query: Annotated[ExportQuery, Query()]) -
 def export_metrics(service: TheService, id: Id) -> StreamingResponse:
     """Its metrics as CSV, a line for each epoch."""
     with service.database.read() as connection:
-        curve = experiments.curve(connection, experiments.get(connection, id).id)
-    rows = _lines(epoch.model_dump().values() for epoch in curve)
-    return _file(f"{id}-metrics", "csv", [_header(EpochMetrics.model_fields), rows])
+        experiments.get(connection, id)
+    pages = streaming.curve_pages(service, id)
+    rows = (_lines(epoch.model_dump().values() for epoch in page) for page in pages)
+    return _file(service, f"{id}-metrics", "csv", chain([_header(EpochMetrics.model_fields)], rows))
 
 
 def _export(
     service: Service, collection: Collection[Work], query: ExportQuery
 ) -> StreamingResponse:
-    table = collection.table
+    table, columns = collection.table, fields.columns(collection.table)
     with service.database.read() as connection:
-        numbers = history.matching(connection, table, query)
+        numbers = array("q", history.matching(connection, table, query))
 
-    def batches() -> Iterator[Sequence[Work]]:
+    def batch(start: int) -> str:
         # A slow reader must not hold a connection, so each batch is a read of its own.
-        for start in range(0, len(numbers), _BATCH):
-            with service.database.read() as connection:
-                rows = history.numbered(connection, table, numbers[start : start + _BATCH])
-                batch = collection.present(connection, rows, service.url)
-            yield batch
+        with service.database.read() as connection:
+            rows = history.numbered(connection, table, list(numbers[start : start + _BATCH]))
+            works = collection.present(connection, rows, service.url)
+        return _csv(works, list(columns.values())) if query.format == "csv" else _jsonl(works)
 
-    content = _csv(table, batches()) if query.format == "csv" else _jsonl(batches())
-    return _file(table.name, query.format, content)
+    header = [_BYTE_ORDER_MARK + _header(columns)] if query.format == "csv" else []
+    batches = map(batch, range(0, len(numbers), _BATCH))
+    return _file(service, table.name, query.format, chain(header, batches))
 
 
-def _file(name: str, format: ExportFormat, content: Iterable[str]) -> StreamingResponse:
+def _file(
+    service: Service, name: str, format: ExportFormat, parts: Iterator[str]
+) -> StreamingResponse:
     headers = {"Content-Disposition": f'attachment; filename="{name}.{format}"'}
-    return StreamingResponse(content, 200, headers, _MEDIA_TYPES[format])
+    return StreamingResponse(streaming.in_turn(service, parts), 200, headers, _MEDIA_TYPES[format])
 
 
-def _jsonl(batches: Iterable[Sequence[Work]]) -> Iterator[str]:
-    for batch in batches:
-        text = "".join(f"{work.model_dump_json()}\n" for work in batch)
-        for separator in "\x85\u2028\u2029":  # some readers end a line at these
-            text = text.replace(separator, f"\\u{ord(separator):04x}")
-        yield text
+def _jsonl(works: Sequence[Work]) -> str:
+    text = "".join(f"{work.model_dump_json()}\n" for work in works)
+    for separator in "\x85\u2028\u2029":  # some readers end a line at these
+        text = text.replace(separator, f"\\u{ord(separator):04x}")
+    return text
 
 
-def _csv(table: Table, batches: Iterable[Sequence[Work]]) -> Iterator[str]:
-    columns = fields.columns(table)
-    yield _BYTE_ORDER_MARK + _header(columns)
-    for batch in batches:
-        documents = (work.model_dump(mode="json") for work in batch)
-        yield _lines(
-            [_cell(value_at(each, keys)) for keys in columns.values()] for each in documents
-        )
+def _csv(works: Sequence[Work], columns: Sequence[Sequence[str | int]]) -> str:
+    documents = (work.model_dump(mode="json") for work in works)
+    return _lines([_cell(value_at(each, keys)) for keys in columns] for each in documents)
 
 
 def _cell(value: object) -> object:

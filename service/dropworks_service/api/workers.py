@@ -3,8 +3,8 @@
 import time
 from typing import Annotated
 
+from anyio.to_thread import run_sync
 from fastapi import APIRouter, BackgroundTasks, Depends
-from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from sqlalchemy import Connection
 
@@ -38,7 +38,7 @@ async def claim(service: TheService, runner: TheRunner) -> Claim:
     deadline = time.monotonic() + _LONG_POLL_SECONDS
     with service.database.changes.watch() as changes:
         while True:
-            answer = await run_in_threadpool(_try_claim, service, runner.id)
+            answer = await run_sync(_try_claim, service, runner.id, limiter=service.lanes.runners)
             if answer.assignment or answer.retire:
                 return answer
             await changes.next()
@@ -67,9 +67,13 @@ def _try_claim(service: Service, runner_id: str) -> Claim:
 
 
 @router.post("/experiments/{id}/report")
-def report(
+async def report(
     service: TheService, _: TheRunner, id: str, report: Report, afterwards: BackgroundTasks
 ) -> Reply:
+    return await run_sync(_record, service, id, report, afterwards, limiter=service.lanes.runners)
+
+
+def _record(service: Service, id: str, report: Report, afterwards: BackgroundTasks) -> Reply:
     with service.database.write() as connection:
         before = states.find(connection, tables.experiments, id)
         after = before and leases.record(connection, before, report, service.settings)
@@ -98,6 +102,9 @@ def follow(
 
 
 @router.post("/farewell", status_code=204)
-def farewell(service: TheService, job: TheJob, farewell: Farewell) -> None:
-    with service.database.write() as connection:
-        jobs.retire(connection, job.id, farewell.fault)
+async def farewell(service: TheService, job: TheJob, farewell: Farewell) -> None:
+    def retire() -> None:
+        with service.database.write() as connection:
+            jobs.retire(connection, job.id, farewell.fault)
+
+    await run_sync(retire, limiter=service.lanes.runners)

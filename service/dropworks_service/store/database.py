@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
+from anyio import CapacityLimiter
+from anyio.to_thread import run_sync
 from sqlalchemy import URL, Connection, Double, Engine, create_engine, event, make_url
 from sqlalchemy.exc import InterfaceError, InternalError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
@@ -85,14 +87,19 @@ class Database:
                 _set_locally(connection, _READ_SETTINGS)
             yield connection
 
-    async def fetch(self, query: Callable[..., T], *arguments: object) -> T:
-        """Call `query(connection, *arguments)` in a read, off the event loop."""
+    async def fetch(
+        self, query: Callable[..., T], *arguments: object, lane: CapacityLimiter | None = None
+    ) -> T:
+        """Call `query(connection, *arguments)` in a read, off the event loop.
+
+        Without a lane it takes one of asyncio's own threads, which are kept for quick look-ups.
+        """
 
         def run() -> T:
             with self.read() as connection:
                 return query(connection, *arguments)
 
-        return await asyncio.to_thread(run)
+        return await (run_sync(run, limiter=lane) if lane else asyncio.to_thread(run))
 
     @contextmanager
     def write(self, *, announce: bool = True) -> Iterator[Connection]:

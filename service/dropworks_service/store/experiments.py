@@ -60,9 +60,11 @@ def present(connection: Connection, rows: Sequence[AnyRow], url: str) -> list[Ex
     ]
 
 
-def curve(connection: Connection, experiment_id: str, after: int = 0) -> list[EpochMetrics]:
+def curve(
+    connection: Connection, experiment_id: str, after: int = 0, limit: int | None = None
+) -> list[EpochMetrics]:
     query = select(metrics).where(metrics.c.experiment_id == experiment_id, metrics.c.epoch > after)
-    result = connection.execute(query.order_by(metrics.c.epoch))
+    result = connection.execute(query.order_by(metrics.c.epoch).limit(limit))
     names = list(result.keys())
     return [EpochMetrics.model_validate(dict(zip(names, row, strict=True))) for row in result.all()]
 

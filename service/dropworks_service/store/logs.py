@@ -14,10 +14,12 @@ def write(connection: Connection, work_id: str, *texts: str) -> None:
         connection.execute(insert(logs).values(work_id=work_id, at=now()), lines)
 
 
-def read(connection: Connection, work_id: str, after: int = 0) -> dict[int, LogLine]:
+def read(
+    connection: Connection, work_id: str, after: int = 0, limit: int | None = None
+) -> dict[int, LogLine]:
     """The lines by their numbers, in order."""
     query = select(logs).where(logs.c.work_id == work_id, logs.c.number > after)
-    rows = connection.execute(query.order_by(logs.c.number))
+    rows = connection.execute(query.order_by(logs.c.number).limit(limit)).all()
     return {row.number: LogLine(at=row.at, text=row.text) for row in rows}
 
 
