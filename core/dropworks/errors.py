@@ -11,3 +11,8 @@ class DataError(ExperimentError):
 
 class StorageError(OSError):
     """The storage can't be written. The experiment is not at fault, and goes on once it can."""
+
+    def __init__(self, message: str, size: int = 0) -> None:
+        super().__init__(message)
+        self.size = size
+        """The bytes that found no room, where that is known."""

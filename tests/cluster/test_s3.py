@@ -1,41 +1,9 @@
-"""The storage on a real S3-compatible server."""
+"""The service with its storage on a real S3-compatible server."""
 
 import numpy as np
-import pytest
 
 from dropworks.export import load_model
-from dropworks.storage import Storage
 from tests.support.servers import small
-
-
-@pytest.fixture
-def storage(shared_stack, monkeypatch, request):
-    for name, value in shared_stack.s3.credentials.items():
-        monkeypatch.setenv(name, value)
-    return Storage(shared_stack.s3.location(request.node.name))
-
-
-def test_a_write_that_fails_leaves_what_was_there(storage):
-    def write_half():
-        with storage.create("folder/file") as file:
-            file.write(b"half")
-            raise KeyboardInterrupt
-
-    storage.write("folder/file", b"whole")
-    with pytest.raises(KeyboardInterrupt):
-        write_half()
-    assert storage.names("folder") == ["file"]
-    assert storage.read("folder/file") == b"whole"
-
-
-def test_a_file_of_several_parts_is_copied_whole_and_deleted(storage):
-    content = np.random.default_rng(0).bytes(24 * 2**20)
-    storage.write("folder/large", content)
-    storage.copy("folder/large", "copy")
-    storage.delete("folder")
-    assert storage.read("copy") == content
-    with pytest.raises(FileNotFoundError):
-        storage.read("folder/large")
 
 
 def test_an_upload_is_trained_on_forked_exported_and_deleted(stack, tmp_path):

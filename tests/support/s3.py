@@ -18,8 +18,12 @@ class S3:
         self.key, self.secret = secrets.token_hex(8), secrets.token_hex(16)
         self.credentials = {"AWS_ACCESS_KEY_ID": self.key, "AWS_SECRET_ACCESS_KEY": self.secret}
 
-    def location(self, prefix):
-        return f"s3://bucket/{prefix}?endpoint_override=127.0.0.1:{self.port}&scheme=http"
+    @staticmethod
+    def program():
+        return shutil.which("weed")
+
+    def location(self, prefix, port=None):
+        return f"s3://bucket/{prefix}?endpoint_override=127.0.0.1:{port or self.port}&scheme=http"
 
     def __enter__(self):
         os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -27,7 +31,7 @@ class S3:
         keys = [{"accessKey": self.key, "secretKey": self.secret}]
         identity = {"name": "tests", "credentials": keys, "actions": ["Admin", "Read", "Write"]}
         (self.folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-        command = [shutil.which("weed"), "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"]
+        command = [self.program(), "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"]
         command += ["-master.telemetry=false", "-master.peers=none", "-volume.max=100"]
         command += ["-master.volumeSizeLimitMB=512", "-volume.minFreeSpace=100MiB"]
         command += ["-s3", "-s3.config=s3.json", f"-s3.port={self.port}", "-s3.port.iceberg=0"]
