@@ -1,15 +1,21 @@
 """Joins a runner's workers into a torch process group. Only the workers import torch."""
 
+import os
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from ipaddress import ip_address
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import psutil
 import ray
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
 
 from dropworks.protocol import JobConfig
+
+if TYPE_CHECKING:
+    from torch.distributed import Store
 
 # Ranks wait for each other through downloads and outages. The lease is what notices a hang.
 _TIMEOUT = timedelta(days=2)
@@ -28,38 +34,70 @@ class GroupConfig(BackendConfig):
 
 def enter(config: dict[str, Any]) -> None:
     """What Ray Train runs on each worker."""
-    import torch
+    job: JobConfig = config["job"]
+    assert job.shape
+    if not job.shape.gpus:
+        # Ray leaves all of a node's GPUs visible to a worker that it gave none.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
     from dropworks_workers.runner.loop import work
 
-    job: JobConfig = config["job"]
-    assert job.shape
-    on_gpu = job.shape.gpus > 0 and torch.cuda.is_available()
-    if on_gpu:
-        from ray.train.torch import get_device
-
-        torch.cuda.set_device(get_device())
+    on_gpu = job.shape.gpus > 0 and _select_gpu()
     if job.shape.workers > 1:
         # NCCL refuses two ranks on one GPU, which fractions allow.
-        _join("cpu:gloo,cuda:nccl" if on_gpu and job.shape.gpus == 1 else "gloo", config["scratch"])
+        _join(config["scratch"], can_use_nccl=on_gpu and job.shape.gpus == 1)
     work(job)
 
 
-def _join(backend: str, scratch: str) -> None:
+def _select_gpu() -> bool:
+    """Make the GPU that Ray gave this worker the current one. Says whether torch can use it."""
+    import torch
+
+    from dropworks.training.hardware import gpu_fault
+
+    if not torch.cuda.is_available():
+        return False
+    from ray.train.torch import get_device
+
+    with suppress(RuntimeError):  # `gpu_fault` gives the cause
+        torch.cuda.set_device(get_device())
+    return gpu_fault() is None
+
+
+def _join(scratch: str, *, can_use_nccl: bool) -> None:
     from torch import distributed
 
     context = ray.train.get_context()
     rank, size = context.get_world_rank(), context.get_world_size()
     address = ray.util.get_node_ip_address()
-    store: distributed.Store
-    if ip_address(address).is_loopback:  # a TCPStore would listen on every interface all the same
-        store = distributed.FileStore(f"{scratch}/rendezvous", size)
-    elif rank == 0:
-        store = distributed.TCPStore(address, 0, size, is_master=True, wait_for_workers=False)
-        broadcast_from_rank_zero((address, store.port))
-    else:
-        host, port = broadcast_from_rank_zero((address, 0))
-        store = distributed.TCPStore(host, port, size)
+    _bind_gloo(address)
+    store = _rendezvous(address, rank, size, scratch)
+    # NCCL sets itself up through the store at its first use, which may follow a long download.
+    store.set_timeout(_TIMEOUT)
+    # All ranks need the same backend, and one node's GPU may be unusable where another's is not.
+    store.set(f"nccl/{rank}", str(can_use_nccl))
+    all_can = all(store.get(f"nccl/{each}") == b"True" for each in range(size))
+    backend = "cpu:gloo,cuda:nccl" if all_can else "gloo"
     distributed.init_process_group(
         backend, store=store, rank=rank, world_size=size, timeout=_TIMEOUT
     )
+
+
+def _bind_gloo(address: str) -> None:
+    """By default gloo listens where the hostname resolves to, which on Debian is 127.0.1.1."""
+    for interface, assigned in psutil.net_if_addrs().items():
+        if any(each.address == address for each in assigned):
+            os.environ["GLOO_SOCKET_IFNAME"] = os.environ.get("GLOO_SOCKET_IFNAME") or interface
+
+
+def _rendezvous(address: str, rank: int, size: int, scratch: str) -> "Store":
+    from torch.distributed import FileStore, TCPStore
+
+    if ip_address(address).is_loopback:  # a TCPStore would listen on every interface all the same
+        return FileStore(f"{scratch}/rendezvous", size)
+    if rank == 0:
+        store = TCPStore(address, 0, size, is_master=True, wait_for_workers=False)
+        broadcast_from_rank_zero((address, store.port))
+        return store
+    host, port = broadcast_from_rank_zero((address, 0))
+    return TCPStore(host, port, size)
