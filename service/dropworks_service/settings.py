@@ -31,6 +31,7 @@ class ServerSettings(Settings):
     worker_url: str | None = None
     allowed_hosts: Annotated[list[str], NoDecode, BeforeValidator(_split)] = Field(default=[])
     cpus: int | None = Field(default=None, ge=1)
+    gpus: int | None = Field(default=None, ge=0, le=64)
     cluster_can_grow: bool = False
     lease_seconds: float = Field(default=30, ge=3)
     stall_seconds: PositiveFloat = 600
@@ -42,6 +43,10 @@ class ServerSettings(Settings):
     def database(self) -> str:
         default = f"sqlite:///{self.home / 'dropworks.db'}"
         return self.database_url.get_secret_value() if self.database_url else default
+
+    @property
+    def uses_sqlite(self) -> bool:
+        return self.database.startswith("sqlite")
 
     @property
     def storage_location(self) -> str:

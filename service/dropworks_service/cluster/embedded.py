@@ -5,6 +5,7 @@ server keeps it at arm's length.
 """
 
 import json
+import logging
 import os
 import select
 import shutil
@@ -19,20 +20,22 @@ from dropworks_service.cluster.processes import Descendants, is_alive
 from dropworks_service.credentials import kept_from_jobs
 from dropworks_service.errors import StartupError
 
+logger = logging.getLogger(__name__)
+
 _VITAL = {"gcs_server", "raylet"}
 
 
 class EmbeddedRay:
     """Starts at once. `wait` returns the dashboard's URL when Ray is up."""
 
-    def __init__(self, home: Path, cpus: int | None) -> None:
+    def __init__(self, home: Path, cpus: int | None, gpus: int | None) -> None:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._log = home / "ray.log"
         self._scratch: str | None = None
         environment = {k: v for k, v in os.environ.items() if not kept_from_jobs(k)}
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", __name__, json.dumps(cpus)],
+                [sys.executable, "-m", __name__, json.dumps([cpus, gpus])],
                 cwd=home,
                 env=environment,
                 stdin=subprocess.PIPE,
@@ -49,7 +52,9 @@ class EmbeddedRay:
         if not self.is_alive() or not (line := self.process.stdout.readline()):
             last = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
             raise StartupError(f"Ray did not start: {last} (see {self._log})")
-        url, self._scratch = json.loads(line)
+        url, self._scratch, notices = json.loads(line)
+        for notice in notices:
+            logger.warning("%s", notice)
         return str(url)
 
     def is_alive(self) -> bool:
@@ -68,17 +73,18 @@ class EmbeddedRay:
             shutil.rmtree(self._scratch, ignore_errors=True)
 
 
-def _own_ray(cpus: int | None) -> None:
+def _own_ray(cpus: int | None, gpus: int | None) -> None:
     """Run Ray until the parent goes, which closes our input, or until a part of Ray dies."""
     ready = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     descendants = Descendants(os.getpid())
+    notices: list[str] = []
     try:
-        with private_ray(Path.cwd(), cpus=cpus) as dashboard_url:
+        with private_ray(Path.cwd(), cpus=cpus, gpus=gpus, notify=notices.append) as url:
             children = psutil.Process().children()
             vital = [p for p in children if p.name() in _VITAL]
             vital += [p for p in children if any("dashboard.py" in part for part in p.cmdline())]
-            print(json.dumps([dashboard_url, os.environ["RAY_TMPDIR"]]), file=ready, flush=True)
+            print(json.dumps([url, os.environ["RAY_TMPDIR"], notices]), file=ready, flush=True)
             while all(map(is_alive, vital)) and not select.select([sys.stdin], [], [], 1)[0]:
                 pass
             descendants.note()
@@ -91,4 +97,4 @@ def _own_ray(cpus: int | None) -> None:
 
 
 if __name__ == "__main__":
-    _own_ray(json.loads(sys.argv[1]))
+    _own_ray(*json.loads(sys.argv[1]))

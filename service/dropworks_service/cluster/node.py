@@ -14,6 +14,8 @@ from typing import Annotated, Any
 
 import typer
 
+from dropworks.files import written_whole
+from dropworks_service.cluster.gpus import offer_gpus
 from dropworks_service.cluster.private import private_environment
 from dropworks_service.cluster.processes import Descendants
 from dropworks_service.credentials import kept_from_jobs, ray_token_file
@@ -33,7 +35,10 @@ def main(
     dashboard_port: Annotated[int, typer.Option(help="The head's dashboard and Jobs.")] = 8265,
     health_port: Annotated[int, typer.Option(help="Answers /api/healthz.")] = 52365,
     cpus: Annotated[int | None, typer.Option(min=0, help="By default, all.")] = None,
-    gpus: Annotated[int | None, typer.Option(min=0, help="By default, all.")] = None,
+    gpus: Annotated[
+        int | None,
+        typer.Option(min=0, envvar="DROPWORKS_GPUS", help="By default, all that torch can use."),
+    ] = None,
 ) -> None:
     """Run a node of a Ray cluster. All nodes and the server share DROPWORKS_RAY_TOKEN."""
     try:
@@ -41,10 +46,13 @@ def main(
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--host") from None
     _prepare(loopback=address.is_loopback)
+    offer = offer_gpus(gpus)
+    if offer.notice:
+        print(offer.notice, file=sys.stderr, flush=True)
     options: dict[str, Any] = {
         "node_ip_address": None if address.is_unspecified else host,
         "num_cpus": cpus,
-        "num_gpus": gpus,
+        "num_gpus": offer.count,
         "dashboard_agent_listen_port": health_port,
         "object_store_memory": _OBJECT_STORE_BYTES,
         # Nodes that shared a folder on one machine would race for the names of their sockets.
@@ -64,7 +72,8 @@ def _prepare(*, loopback: bool) -> None:
     home = settings.home / "node"
     os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))  # HOME is about to change
     os.environ.update(private_environment(home, loopback=loopback))
-    ray_token_file(home).write_text(settings.ray_token.get_secret_value())
+    with written_whole(ray_token_file(home), private=True) as file:  # Nodes may share a home.
+        file.write(settings.ray_token.get_secret_value().encode())
     for name in list(os.environ):
         if kept_from_jobs(name) or name in ("RAY_ADDRESS", "RAY_AUTH_TOKEN"):
             del os.environ[name]
@@ -81,7 +90,8 @@ def _run(join: str | None, options: dict[str, Any]) -> None:
     descendants = Descendants(os.getpid())
     try:
         parameters = RayParams(gcs_address=join, min_worker_port=0, max_worker_port=0, **options)
-        parameters.update_if_absent(node_ip_address=services.get_node_ip_address(join))
+        if parameters.node_ip_address is None:
+            parameters.update(node_ip_address=services.get_node_ip_address(join))
         node = Node(parameters, head=join is None, shutdown_at_exit=False)
         # Without this, a Job's driver connects to whichever Ray on the machine it finds first.
         write_ray_address(node.gcs_address, node.get_temp_dir_path())

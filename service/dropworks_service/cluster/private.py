@@ -1,17 +1,21 @@
 """How Ray is started: on loopback, behind a token, and contacting nobody."""
 
+import logging
 import os
 import shutil
 import site
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partialmethod
 from pathlib import Path
 from typing import Any
 
+from dropworks_service.cluster.gpus import offer_gpus
 from dropworks_service.credentials import ray_token_file, secret_in
+
+logger = logging.getLogger(__name__)
 
 
 def private_environment(home: Path, *, loopback: bool = True) -> dict[str, str]:
@@ -40,11 +44,18 @@ def private_environment(home: Path, *, loopback: bool = True) -> dict[str, str]:
 
 
 @contextmanager
-def private_ray(home: Path, *, cpus: int | None = None) -> Iterator[str]:
+def private_ray(
+    home: Path,
+    *,
+    cpus: int | None = None,
+    gpus: int | None = None,
+    notify: Callable[[str], object] = logger.warning,
+) -> Iterator[str]:
     """Run Ray for as long as the block lasts, connect this process, and give the dashboard's URL.
 
     Call it from the main thread of a process that has not imported Ray. Without `cpus`, Ray counts
-    the hardware's.
+    the hardware's. It gets up to `gpus` of the GPUs that torch can use, and `notify` hears why it
+    gets fewer.
     """
     if "ray" in sys.modules:
         raise RuntimeError("Ray reads its settings at import, so call private_ray before that")
@@ -63,9 +74,13 @@ def private_ray(home: Path, *, cpus: int | None = None) -> Iterator[str]:
     any_port = partialmethod(RayParams.__init__, dashboard_agent_listen_port=0)
     RayParams.__init__ = any_port  # type: ignore[method-assign, assignment]
     try:
+        offer = offer_gpus(gpus)
+        if offer.notice:
+            notify(offer.notice)
         context: Any = ray.init(
             address="local",
             num_cpus=cpus,
+            num_gpus=offer.count,
             include_dashboard=True,
             dashboard_host="127.0.0.1",
             log_to_driver=False,

@@ -40,7 +40,7 @@ class Supervisor:
 
     def _start(self) -> EmbeddedRay:
         settings = self._service.settings
-        return EmbeddedRay(settings.ray_home, settings.cpus)
+        return EmbeddedRay(settings.ray_home, settings.cpus, settings.gpus)
 
     def _connect(self) -> None:
         ray = RayApi(self._ray.wait(), self._service.settings.dashboard_token())
