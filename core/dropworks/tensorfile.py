@@ -1,6 +1,5 @@
 """The stored form of checkpoints and models: safetensors, with a versioned JSON header."""
 
-import json
 from collections.abc import Mapping
 from typing import TypeVar
 
@@ -8,9 +7,11 @@ import safetensors.torch
 from pydantic import BaseModel
 from torch import Tensor
 
+from dropworks import checksums
 from dropworks.errors import ExperimentError
 
-VERSION = 1
+VERSION = 2
+_EXPORT_AGAIN = "Copy or export it again."
 Header = TypeVar("Header", bound=BaseModel)
 
 
@@ -24,16 +25,16 @@ def encode(kind: str, header: BaseModel, tensors: Mapping[str, Tensor]) -> bytes
         plain[name] = tensor.clone() if address in seen else tensor
         seen.add(address)
     metadata = {"format": "pt", "kind": kind, "version": str(VERSION)}
-    return safetensors.torch.save(plain, metadata | {"dropworks": header.model_dump_json()})
+    metadata |= {"dropworks": header.model_dump_json(), checksums.KEY: checksums.BLANK}
+    return checksums.with_checksum(safetensors.torch.save(plain, metadata))
 
 
 def decode(
     kind: str, header: type[Header], content: bytes, where: object
 ) -> tuple[Header, dict[str, Tensor]]:
+    checksums.check([content], where, _EXPORT_AGAIN if kind == "model" else checksums.RETRAIN)
     try:
-        tensors = safetensors.torch.load(content)
-        metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-        metadata = metadata.get("__metadata__", {})
+        tensors, metadata = safetensors.torch.load(content), checksums.metadata(content)
         if metadata.get("kind") != kind:
             raise ExperimentError(f"{where} is not a Dropworks {kind}")
         if int(metadata["version"]) > VERSION:

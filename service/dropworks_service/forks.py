@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from dropworks import checksums
 from dropworks.nested import merged, value_at, with_value
 from dropworks.records import Checkpoint
+from dropworks.resources import Status
 from dropworks.spec import ExperimentSpec, Problem, SpecError
 from dropworks.words import shown
 from dropworks_service.errors import Conflict
@@ -17,7 +19,7 @@ _DEPENDENTS = {
     "dropout.schedule.kind": [
         f"dropout.schedule.{name}" for name in ("offset", "rate", "period", "otherwise")
     ],
-    "model.freeze": ["optimizer.lr", "optimizer.last_lr_factor"],
+    "model.freeze": ["optimizer.lr", "optimizer.last_lr_factor", "dropout.backbone"],
     "optimizer.name": ["optimizer.lr", "optimizer.weight_decay"],
     "optimizer.lr_schedule.kind": ["optimizer.lr_schedule.gamma", "optimizer.lr_schedule.warmup"],
     "resources.workers": ["resources.cpus_per_worker"],
@@ -41,6 +43,8 @@ def fork(service: Service, source_id: str, submission: Submission) -> AnyRow:
     copy = start.model_copy(update={"key": f"{files.attempt_folder(fork_id, 0)}/start.safetensors"})
     try:
         service.storage.copy(start.key, copy.key)
+        with service.storage.open(copy.key) as file:
+            checksums.check_file(file, start.key)
         with service.database.write() as connection:
 
             def create() -> AnyRow:
@@ -53,7 +57,11 @@ def fork(service: Service, source_id: str, submission: Submission) -> AnyRow:
 
             return submission.once(connection, create)
     except FileNotFoundError:
-        raise Conflict(f"{start.key} was just replaced, or is gone: try again.") from None
+        if Status(source.status).active:
+            raise Conflict(f"{start.key} was just replaced by a newer one: try again.") from None
+        raise Conflict(f"{start.key} is not in the storage. {checksums.RETRAIN}") from None
+    except checksums.DamagedFile as damage:
+        raise Conflict(str(damage)) from None
     finally:
         files.prune(service.database, service.storage, fork_id)
 
@@ -68,7 +76,10 @@ def changed_spec(stored: dict[str, Any], changes: Any) -> ExperimentSpec:
                     kept = with_value(kept, dependent, None)
     if stored["dropout"]["method"] != (method := value_at(wanted, ["dropout", "method"])):
         if "none" in (method, stored["dropout"]["method"]):
-            kept = with_value(kept, "dropout.ratios", None)
+            for name in ("ratios", "backbone", "views"):
+                kept = with_value(kept, f"dropout.{name}", None)
+        if method == "none":
+            kept = with_value(kept, "dropout.samples", None)
         if stored["name"].endswith(f"-{stored['dropout']['method']}"):
             kept = with_value(kept, "name", None)
     if stored["dropout"]["samples"] == 1:  # with one sample, views are stored as off

@@ -2,13 +2,14 @@
 
 import secrets
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import httpx
 
+from dropworks.checksums import Buffer, checked
 from dropworks.client.transport import Transport, Unreachable
 from dropworks.comparison.results import Comparison
 from dropworks.files import written_whole
@@ -110,11 +111,12 @@ class ExperimentHandle(Handle[Experiment]):
 
     def export(self, path: Path | str) -> Path:
         """Download the trained model, which `dropworks.export.load_model` opens."""
-        return download(self._transport, f"{self._path}/model", Path(path))
+        model = blocks(self._transport, f"{self._path}/model")
+        return _save(checked(model, f"The download of {self.id}", "Export it again."), Path(path))
 
     def export_metrics(self, path: Path | str) -> Path:
         """Download its metrics as CSV, a line for each epoch."""
-        return download(self._transport, f"{self._path}/metrics/export", Path(path))
+        return _save(blocks(self._transport, f"{self._path}/metrics/export"), Path(path))
 
 
 class SweepHandle(Handle[Sweep]):
@@ -131,9 +133,9 @@ def compared(transport: Transport, path: str, options: Mapping[str, Any]) -> Com
     return Comparison.model_validate_json(transport.request("GET", path, params=options).content)
 
 
-def download(transport: Transport, path: str, target: Path) -> Path:
+def _save(content: Iterable[Buffer], target: Path) -> Path:
     with written_whole(target) as file:
-        file.writelines(blocks(transport, path))
+        file.writelines(content)
     return target
 
 

@@ -10,7 +10,13 @@ from dropworks.comparison.curves import mean_curves, seconds_per_step, time_to_t
 from dropworks.comparison.results import Comparison, Row
 from dropworks.comparison.runs import Group
 from dropworks.comparison.statistics import estimate, holm, paired
-from dropworks.comparison.verdict import judge, notes, on_test
+from dropworks.comparison.verdict import (
+    confirmation_mismatch,
+    judge,
+    notes,
+    on_test,
+    precision_notes,
+)
 from dropworks.spec.configuration import label
 from dropworks.spec.sweep import Objective
 
@@ -53,9 +59,14 @@ def compare(
         target_error=target,
         items=rows,
         verdict=judge(
-            rows, question.objective, confirmation, descriptive=descriptive, pending=pending
+            rows,
+            question.objective,
+            confirmation,
+            mismatch=confirmation and confirmation_mismatch(groups, *confirmation),
+            descriptive=descriptive,
+            pending=pending,
         ),
-        notes=notes(rows, question.last_epochs),
+        notes=notes(rows, question.last_epochs) + precision_notes(groups, confirmation or ()),
     )
 
 
@@ -65,7 +76,8 @@ def _row(
     scores, reference = (
         each.scores(question.objective, question.last_epochs) for each in (group, baseline)
     )
-    same_data = group.shares_data(baseline)
+    mismatch = group.mismatch(baseline, "val")
+    same_data = mismatch is None
     comparable = same_data and group is not baseline
     epochs, seconds = time_to_target(group, target if same_data else None)
     step, baseline_step = seconds_per_step(group), seconds_per_step(baseline)
@@ -77,6 +89,8 @@ def _row(
         is_baseline=group is baseline,
         standing=group.standing,
         same_data=same_data,
+        not_comparable=mismatch,
+        precisions=group.precisions,
         experiment_ids=[run.id for run in group.runs],
         left_out=group.left_out,
         difference=paired(scores, reference, resolution) if comparable else None,

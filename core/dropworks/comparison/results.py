@@ -7,6 +7,7 @@ from dropworks.spec.space import Params
 from dropworks.spec.sweep import Objective
 
 Outcome = Literal["better", "worse", "not_distinguishable"]
+Mismatch = Literal["other data", "other recipe"]
 Standing = Literal["complete", "running", "incomplete", "pruned", "failed"]
 
 
@@ -83,7 +84,11 @@ class Row(Estimate):
     standing: Standing
     """Only a complete configuration, whose every seed succeeded, can win."""
     same_data: bool
-    """False if it saw other data than the baseline. It then has no difference, and cannot win."""
+    """False if it can't be paired with the baseline. It then has no difference, and cannot win."""
+    not_comparable: Mismatch | None
+    """Why it can't: other examples, or another version of the training recipe."""
+    precisions: list[str]
+    """The floating-point types that its runs trained in. `auto` may choose them by node."""
     experiment_ids: list[str]
     """Its experiments, by seed. Confirmation runs are not among them."""
     left_out: list[Shortfall]

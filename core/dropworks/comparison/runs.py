@@ -4,19 +4,20 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
-from dropworks.comparison.results import Shortfall, Standing
+from dropworks.comparison.results import Mismatch, Shortfall, Standing
 from dropworks.comparison.statistics import Floats
-from dropworks.records import Summary
+from dropworks.records import Environment, Summary
 from dropworks.resources import UNFINISHED
 from dropworks.spec import ExperimentSpec
 from dropworks.spec.configuration import training_fields, training_key
 from dropworks.spec.space import Params
 
 COLUMNS = ("step", "seconds", "train_loss", "train_error", "val_loss", "val_error")
-_TRAINING_SIDE = {"train_limit", "image_size", "augment"}
+_CHOOSING_TRAINING_EXAMPLES = ("train_limit", "validation", "validation_from")
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,8 @@ class Run:
     status: str
     status_reason: str | None
     summary: Summary | None
-    fingerprint: str | None
+    environment: Environment | None
+    """None until it has started."""
     history: Floats
     """(epochs, COLUMNS), with NaN for null."""
     forked: bool = False
@@ -38,6 +40,37 @@ class Run:
 
     def column(self, name: str) -> Floats:
         return self.history[:, COLUMNS.index(name)]
+
+    @property
+    def recipe(self) -> str | None:
+        return self.environment and self.environment.recipe
+
+    @property
+    def data(self) -> str | None:
+        """The fingerprint of all its splits."""
+        return self.environment and self.environment.data_fingerprint
+
+    def mismatch(self, other: "Run", split: Literal["val", "test"]) -> Mismatch | None:
+        """Why the two runs' scores on a split can't be paired, if they can't.
+
+        They need one recipe and equal examples in that split. Their training examples may differ
+        only where their specs ask for different ones, or else the data has changed between them.
+        """
+        ours, theirs = self.environment, other.environment
+        assert ours
+        assert theirs
+        if ours.recipe != theirs.recipe:
+            return "other recipe"
+        if ours.data_fingerprint == theirs.data_fingerprint:
+            return None
+        held_out = [getattr(each, f"{split}_fingerprint") for each in (ours, theirs)]
+        asked = self.spec.dataset.name == other.spec.dataset.name and any(
+            getattr(self.spec.dataset, name) != getattr(other.spec.dataset, name)
+            for name in _CHOOSING_TRAINING_EXAMPLES
+        )
+        trained_as_asked = asked or ours.train_fingerprint == theirs.train_fingerprint
+        paired = held_out[0] is not None and held_out[0] == held_out[1] and trained_as_asked
+        return None if paired else "other data"
 
 
 @dataclass(frozen=True)
@@ -51,13 +84,13 @@ class Group:
 
     @cached_property
     def finished(self) -> dict[int, Run]:
-        """One successful run for each seed, all on the data that most of them saw."""
+        """One successful run for each seed, all with the data and recipe that most of them had."""
         succeeded = [run for run in self.runs if run.status == "succeeded"]
-        seen = Counter(run.fingerprint for run in succeeded)
+        seen = Counter((run.data, run.recipe) for run in succeeded)
         usual = max(seen, key=seen.__getitem__, default=None)
         found: dict[int, Run] = {}
         for run in succeeded:
-            if run.fingerprint == usual:
+            if (run.data, run.recipe) == usual:
                 found.setdefault(run.seed, run)
         return found
 
@@ -96,40 +129,56 @@ class Group:
     def test_errors(self) -> dict[int, float]:
         return {seed: summary.test_error for seed, summary in self.summaries.items()}
 
-    def shares_data(self, other: "Group") -> bool:
-        """False for other data, unless the specs only ask to train on the same data differently."""
+    def mismatch(self, other: "Group", split: Literal["val", "test"]) -> Mismatch | None:
+        """Why the two groups' scores on a split can't be paired, if they can't."""
         if not (self.finished and other.finished):
-            return True
-        ours, theirs = (next(iter(group.finished.values())) for group in (self, other))
-        asked = {
-            name for name, value in ours.spec.dataset if (name, value) not in theirs.spec.dataset
-        }
-        return ours.fingerprint == theirs.fingerprint or bool(asked and asked <= _TRAINING_SIDE)
+            return None
+        return self.example.mismatch(other.example, split)
+
+    @property
+    def example(self) -> Run:
+        """One of the finished runs, which all have the same data and recipe."""
+        return next(iter(self.finished.values()))
+
+    @property
+    def precisions(self) -> list[str]:
+        environments = (run.environment for run in self.finished.values())
+        return sorted({each.precision for each in environments if each})
 
     def _why(self, run: Run) -> str | None:
         if run.status != "succeeded":
             return run.status_reason
-        if run.fingerprint != next(iter(self.finished.values())).fingerprint:
+        if run.recipe != self.example.recipe:
+            return f"It was trained by recipe {run.recipe}, and the other seeds by another."
+        if run.data != self.example.data:
             return "It saw other data than the other seeds."
         return "It repeats a seed, which counts once."
 
 
 def group_runs(runs: Sequence[Run]) -> list[Group]:
     """Group any runs by what they train. The first run's group, the baseline, comes first."""
-    by_key: dict[tuple[str, bool], list[Run]] = defaultdict(list)
-    for run in runs:
-        by_key[training_key(run.spec), run.forked].append(run)
+    keys = [training_key(run.spec) for run in runs]
+    # A run that never started has no recipe, and goes with the first of its kind that has one.
+    recipes = {
+        key: run.recipe for key, run in reversed([*zip(keys, runs, strict=True)]) if run.recipe
+    }
+    by_key: dict[tuple[str, bool, str | None], list[Run]] = defaultdict(list)
+    for key, run in zip(keys, runs, strict=True):
+        by_key[key, run.forked, run.recipe or recipes.get(key)].append(run)
     members = list(by_key.values())
     seeds = {run.seed for run in members[0] if run.status == "succeeded"}
     return [
         Group(params, sorted(some, key=lambda run: run.seed), seeds | {run.seed for run in some})
-        for params, some in zip(_distinctions([some[0] for some in members]), members, strict=True)
+        for params, some in zip(_distinctions(members), members, strict=True)
     ]
 
 
-def _distinctions(runs: Sequence[Run]) -> list[Params]:
-    """For each run, those fields in which it differs from another that has them too."""
-    fields = [training_fields(run.spec) | {"forked": run.forked} for run in runs]
+def _distinctions(groups: Sequence[Sequence[Run]]) -> list[Params]:
+    """For each group, those fields in which it differs from another that has them too."""
+    fields = [training_fields(runs[0].spec) | {"forked": runs[0].forked} for runs in groups]
+    for each, runs in zip(fields, groups, strict=True):
+        if recipe := next(filter(None, (run.recipe for run in runs)), None):
+            each["recipe"] = recipe
     first: Params = {}
     varied = {
         path

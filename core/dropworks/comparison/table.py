@@ -53,7 +53,7 @@ def text(comparison: Comparison) -> str:
 
 def _line(row: Row, objective: str) -> list[str]:
     gap = row.difference
-    versus = "baseline" if row.is_baseline else _NOTHING if row.same_data else "other data"
+    versus = "baseline" if row.is_baseline else row.not_comparable or _NOTHING
     reached = f"{row.epochs_to_target} ep, {row.seconds_to_target or 0:,.1f} s"
     return [
         row.label + ("" if row.standing == "complete" else f" ({row.standing})"),

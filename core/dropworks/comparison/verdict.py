@@ -1,8 +1,9 @@
 """The answer in plain words, and the small print."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
-from dropworks.comparison.results import Confirmation, Difference, Estimate, Row, Verdict
+from dropworks.comparison.results import Confirmation, Difference, Estimate, Mismatch, Row, Verdict
 from dropworks.comparison.runs import Group
 from dropworks.comparison.statistics import estimate, paired, sampling_error
 from dropworks.comparison.table import signed
@@ -12,6 +13,10 @@ _RELATIONS = {
     "better": "better than",
     "worse": "worse than",
     "not_distinguishable": "not distinguishable from",
+}
+_MISMATCHES = {
+    "other data": "the data changed during the sweep, or the two have different test examples",
+    "other recipe": "they were not all trained by the same version of the recipe",
 }
 
 
@@ -28,17 +33,30 @@ def on_test(group: Group) -> tuple[Estimate, float | None]:
     return found, sampling_error(found.mean, round(1 / _resolution(group)))
 
 
+def confirmation_mismatch(
+    searched: Sequence[Group], challenger: Group, baseline: Group
+) -> Mismatch | None:
+    """The fresh runs must pair with each other, and see the data that the search saw."""
+    originals = [(baseline, searched[0])]
+    originals += [(challenger, each) for each in searched[1:] if each.params == challenger.params]
+    for again, original in originals:
+        if again.finished and original.finished and again.example.data != original.example.data:
+            return "other data"
+    return challenger.mismatch(baseline, "test")
+
+
 def judge(
     ranked: Sequence[Row],
     objective: str,
     fresh: tuple[Group, Group] | None,
     *,
+    mismatch: Mismatch | None,
     descriptive: bool,
     pending: bool,
 ) -> Verdict:
     best = best_challenger(ranked)
     name = label(fresh[0].params) if fresh else best and best.label
-    confirmation = fresh and _confirm(*fresh)
+    confirmation = fresh and _confirm(*fresh, pairable=mismatch is None)
 
     def verdict(outcome: str, sentence: str) -> Verdict:
         said = {"outcome": outcome, "sentence": sentence}
@@ -48,6 +66,9 @@ def judge(
         doing = f"{name} and the baseline run again on fresh seeds" if fresh else "runs are to come"
         return verdict("pending", f"No verdict yet: {doing}.")
     if fresh and confirmation:
+        if mismatch:
+            reason = f"{_MISMATCHES[mismatch]}. Run the sweep again"
+            return verdict("undecided", f"No verdict on {name} and the baseline: {reason}.")
         if fresh[0].standing != "complete":
             return verdict("undecided", f"No verdict: {name} did not finish its confirmation runs.")
         difference, measure = confirmation.difference, "test_error"
@@ -56,6 +77,8 @@ def judge(
         reason = "no configuration but the baseline finished all its seeds on the same data"
         if len(ranked) == 1:
             reason = "there is only one configuration"
+        elif any(row.not_comparable == "other recipe" for row in ranked):
+            reason = f"the runs can't be paired, since {_MISMATCHES['other recipe']}"
         elif any(row.standing == "complete" and not row.n for row in ranked):
             reason = "runs without a validation split cannot be ranked"
         return verdict("undecided", f"No verdict: {reason}.")
@@ -95,18 +118,32 @@ def notes(rows: Sequence[Row], last_epochs: int) -> list[str]:
     found.append("Times compare only as far as the runs had their machines to themselves.")
     if not all(row.same_data for row in rows):
         found.append(
-            "Configurations that saw other data than the baseline are not compared with it."
+            "Configurations that saw other data than the baseline, or were trained by another "
+            "version of the recipe, are not compared with it."
         )
     return found
 
 
-def _confirm(challenger: Group, baseline: Group) -> Confirmation:
+def precision_notes(searched: Sequence[Group], fresh: Sequence[Group]) -> list[str]:
+    """Say where `precision: auto` came out differently, as it can from node to node."""
+    chosen: dict[str, list[str]] = defaultdict(list)
+    for group in (*searched, *fresh):
+        if group.finished and group.example.spec.training.precision != "float32":
+            for precision in group.precisions:
+                chosen[precision].append(label(group.params))
+    if len(chosen) < 2:
+        return []
+    uses = [f"{name} for {', '.join(dict.fromkeys(chosen[name]))}" for name in sorted(chosen)]
+    return [f"The runs differ in precision, which training.precision can set: {'; '.join(uses)}."]
+
+
+def _confirm(challenger: Group, baseline: Group, *, pairable: bool) -> Confirmation:
     difference = paired(challenger.test_errors, baseline.test_errors, _resolution(baseline))
     reference, test_sampling_error = on_test(baseline)
     return Confirmation(
         challenger=on_test(challenger)[0],
         baseline=reference,
-        difference=difference if challenger.shares_data(baseline) else None,
+        difference=difference if pairable else None,
         test_sampling_error=test_sampling_error,
         experiment_ids=[run.id for run in (*challenger.runs, *baseline.runs)],
     )

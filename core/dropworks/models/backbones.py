@@ -13,7 +13,7 @@ from dropworks.words import suggest
 
 _VGG_WIDTH = 4096
 _VGG_POOL = 7
-_TIMM_MIN_SIDE = 32
+_TIMM_STRIDE = 32
 
 
 def vgg16(blueprint: Blueprint) -> Network:
@@ -73,12 +73,17 @@ def timm_backbone(blueprint: Blueprint) -> Network:
     )
 
 
-def timm_image_size(model: str, *, pretrained: bool, data_side: int | None) -> int:
-    """The size that the model was made for, or the data's own where it starts from scratch."""
+def timm_image_sizes(model: str, *, pretrained: bool, data_side: int | None) -> list[int]:
+    """The sizes to try in turn. The last is the one that the model was made for.
+
+    From scratch, the data's own size comes first, and then each multiple of 32 above it.
+    """
     config = _timm_config(model.removeprefix(TIMM_PREFIX), pretrained=pretrained)
+    native = int(config.input_size[-1])
     if pretrained or config.fixed_input_size or data_side is None:
-        return int(config.input_size[-1])
-    return max(data_side, _TIMM_MIN_SIDE, *config.min_input_size or ())
+        return [native]
+    least = max(data_side, _TIMM_STRIDE, *config.min_input_size or ())
+    return [least, *(size for size in range(0, native, _TIMM_STRIDE) if size > least), native]
 
 
 def _initialise_vgg(network: Network, side: int) -> None:

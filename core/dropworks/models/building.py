@@ -1,12 +1,13 @@
 """From a spec's model to a network that is known to fit the data."""
 
+from functools import cache
 from pkgutil import resolve_name
 
 import torch
 from torch import nn
 
 from dropworks.errors import ExperimentError
-from dropworks.models.backbones import timm_image_size
+from dropworks.models.backbones import timm_image_sizes
 from dropworks.models.catalog import TIMM_PREFIX, model_info
 from dropworks.models.network import Blueprint, Network
 from dropworks.spec import ExperimentSpec
@@ -21,8 +22,45 @@ def image_size(spec: ExperimentSpec) -> int:
     model = model_info(spec.model.name)
     side = spec.dataset.own_size(model)
     if spec.model.name.startswith(TIMM_PREFIX):
-        return timm_image_size(spec.model.name, pretrained=spec.model.pretrained, data_side=side)
+        name, pretrained = spec.model.name, spec.model.pretrained
+        *smaller, native = timm_image_sizes(name, pretrained=pretrained, data_side=side)
+        return next((size for size in smaller if _takes(name, size)), native)
     return side or max(_USUAL_IMAGE_SIZE, model.min_image_size)
+
+
+@cache
+def _takes(name: str, size: int) -> bool:
+    """timm states the smallest input of few of its models, so this tries one."""
+    blueprint = Blueprint(name, channels=1, image_size=size, classes=2)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            check_sees_whole_image(build_network(blueprint), blueprint)
+    except ExperimentError:
+        return False
+    return True
+
+
+@torch.no_grad()
+def check_sees_whole_image(network: Network, blueprint: Blueprint) -> None:
+    """Refuse a size at which a timm model's patches or strides leave an edge of the image out.
+
+    An edge of under 1/16 of the side passes: evaluation's centre crop takes as much. The trial
+    fills the edge with NaN, which reaches the output from any pixel that is seen.
+    """
+    name, size = blueprint.name, blueprint.image_size
+    if not name.startswith(TIMM_PREFIX):
+        return
+    images = torch.zeros(2, network.channels or blueprint.channels, size, size)
+    images[0], images[1, :, -max(size // 16, 2) :] = torch.nan, torch.nan
+    sees_anything, sees_edge = network.eval()(images).isnan().any(1).tolist()
+    if sees_anything and not sees_edge:
+        stem = next((layer for layer in network.modules() if isinstance(layer, nn.Conv2d)), None)
+        patch = stem.stride[0] if stem and size % stem.stride[0] else 32
+        raise ExperimentError(
+            f"dataset.image_size: {name} would not see the bottom and right of {size}x{size} "
+            f"images, which its patches or strides don't cover: try {(size // patch + 1) * patch}, "
+            "or leave it out"
+        )
 
 
 def build_network(blueprint: Blueprint) -> Network:

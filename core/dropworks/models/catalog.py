@@ -22,6 +22,8 @@ class ModelInfo:
     min_image_size: int = 1
     has_views: bool = False
     has_pretrained: bool = False
+    has_backbone_dropout: bool = True
+    """Whether the trunk may hold dropout of its own, which `dropout.backbone` then sets."""
     optimizer: str = "adam"
     adam_lr: float = 1e-3
     weight_decay: float = 0.0
@@ -33,6 +35,7 @@ _BUILT_IN = {
         "The 8-layer network of the multi-sample dropout paper",
         "dropworks.models.cnn8:build",
         ratios=(0.4, 0.3),
+        has_backbone_dropout=False,
         min_image_size=8,
         has_views=True,
     ),
@@ -40,16 +43,19 @@ _BUILT_IN = {
         "The two-convolution network of the malicious dropout poster",
         "dropworks.models.poster_cnn:build",
         ratios=(0.5,),
+        has_backbone_dropout=False,
     ),
     "mlp": ModelInfo(
         "Two hidden layers, each followed by dropout",
         "dropworks.models.mlp:build",
         ratios=(0.3, 0.3),
+        has_backbone_dropout=False,
     ),
     "vgg16": ModelInfo(
         "VGG16 from torchvision",
         "dropworks.models.backbones:vgg16",
         ratios=(0.5, 0.5),
+        has_backbone_dropout=False,
         image_size=224,
         min_image_size=32,
         has_pretrained=True,
@@ -62,6 +68,7 @@ _BUILT_IN = {
         "SqueezeNet 1.1 from torchvision, with a Linear after its pooled features",
         "dropworks.models.backbones:squeezenet",
         ratios=(0.5,),
+        has_backbone_dropout=False,
         image_size=224,
         min_image_size=17,
         has_pretrained=True,

@@ -1,7 +1,9 @@
 """What every model is made of, and what its builder is told."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -44,6 +46,21 @@ class Network(nn.Module):
         super().__init__()
         self.trunk, self.head = trunk, nn.Sequential(*head)
         self.channels, self.normalization = channels, normalization
+        self._in_eval: list[nn.Module] = []
+
+    def keep_in_eval(self, modules: Iterable[nn.Module]) -> None:
+        """Have these modules, but not their children, stay in evaluation mode during training."""
+        self._in_eval += modules
+
+    def freeze_trunk(self) -> None:
+        self.trunk.requires_grad_(False)
+        self.keep_in_eval(self.trunk.modules())
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for module in self._in_eval:
+            module.training = False
+        return self
 
     @property
     def sites(self) -> list[nn.Linear]:
@@ -60,3 +77,12 @@ class Network(nn.Module):
             return torch.unsqueeze(self.trunk(images), 0)
         features: Tensor = self.trunk.views(images, views)  # type: ignore[operator]
         return features
+
+
+@contextmanager
+def unchanged_buffers(network: nn.Module) -> Iterator[None]:
+    """For a trial in training mode, which would otherwise move BatchNorm's statistics."""
+    saved = [buffer.clone() for buffer in network.buffers()]
+    yield
+    for buffer, before in zip(network.buffers(), saved, strict=True):
+        buffer.copy_(before)

@@ -1,5 +1,7 @@
 """Multi-sample dropout (Inoue, arXiv:1905.09788)."""
 
+import inspect
+from collections.abc import Iterable
 from typing import Any, cast
 
 import torch
@@ -13,16 +15,26 @@ from dropworks.nn.functional import dropout_samples
 class MultiSampleDropout(nn.Module):
     """Run `head`, which holds the dropout, under `samples` independent masks.
 
-    The samples are folded into the batch, so the head runs once. Further arguments whose first
-    axis is the batch, such as targets and attention masks, are repeated too. Each output
-    (B, ...) becomes (M, B, ...) in training, and stays (B, ...) in evaluation.
+    The samples are folded into the batch, so the head runs once. Further tensor arguments, such
+    as targets and attention masks, are repeated too. `shared` names those arguments of the head
+    that have no batch axis, such as class weights. Each output (B, ...) becomes (M, B, ...) in
+    training, and stays (B, ...) in evaluation.
     """
 
-    def __init__(self, head: nn.Module, samples: int = 8) -> None:
+    def __init__(
+        self, head: nn.Module, samples: int = 8, *, shared: Iterable[str] | str = ()
+    ) -> None:
         super().__init__()
         if not isinstance(samples, int) or samples < 1:
             raise ValueError(f"samples should be a whole number from 1 up, got {samples!r}")
         self.head, self.samples = head, samples
+        self.shared = (shared,) if isinstance(shared, str) else tuple(shared)
+        signature = inspect.getfullargspec(inspect.unwrap(type(head).forward))
+        self._positional = signature.args[2:]  # those after `self` and the features
+        known = [*self._positional, *signature.kwonlyargs]
+        for name in self.shared:
+            if name not in known and signature.varkw is None:
+                raise ValueError(f"shared names {name!r}, but the head's arguments are {known}")
         for layer in head.modules():
             if isinstance(layer, DropConnect):
                 layer.samples = samples
@@ -32,10 +44,19 @@ class MultiSampleDropout(nn.Module):
             return self.head(features, *args, **kwargs)
         batch = features.shape[0]
 
-        def fold(tensor: Tensor) -> Tensor:
-            if tensor.shape[:1] != (batch,):
-                return tensor
-            return tensor.repeat(self.samples, *[1] * (tensor.ndim - 1))
+        def fold(name: str, argument: Any) -> Any:
+            def repeat(tensor: Tensor) -> Tensor:
+                if tensor.ndim == 0:
+                    return tensor
+                if tensor.shape[0] != batch:
+                    raise ValueError(
+                        f"the head's argument {name!r} has shape {tuple(tensor.shape)}, whose "
+                        f"first axis is not the batch of {batch}: if all examples share it, "
+                        f"pass shared=[{name!r}] to MultiSampleDropout"
+                    )
+                return tensor.repeat(self.samples, *[1] * (tensor.ndim - 1))
+
+            return argument if name in self.shared else tree_map_only(Tensor, repeat, argument)
 
         def unfold(tensor: Tensor) -> Tensor:
             if tensor.shape[:1] != (self.samples * batch,):
@@ -55,8 +76,12 @@ class MultiSampleDropout(nn.Module):
             for layer in rest:
                 outputs = layer(outputs)
         else:
-            args, kwargs = tree_map_only(Tensor, fold, (args, kwargs))
-            outputs = head(fold(features), *args, **kwargs)
+            names = [*self._positional, *["*args"] * len(args)]
+            outputs = head(
+                fold("features", features),
+                *[fold(names[place], argument) for place, argument in enumerate(args)],
+                **{name: fold(name, argument) for name, argument in kwargs.items()},
+            )
         return tree_map_only(Tensor, unfold, outputs)
 
     def extra_repr(self) -> str:

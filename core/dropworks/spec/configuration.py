@@ -10,7 +10,7 @@ from typing import Any, get_args
 
 from pydantic import ValidationError
 
-from dropworks.nested import flattened
+from dropworks.nested import flattened, value_at
 from dropworks.spec.base import Problem, Section, SpecError
 from dropworks.spec.experiment import ExperimentSpec
 from dropworks.spec.space import Params
@@ -33,11 +33,22 @@ class Configuration:
         return training_key(self.spec)
 
 
-def configure(base: Mapping[str, Any], params: Params) -> Configuration:
-    """Apply `params`, and leave out fields that have no effect beside the others."""
+def configure(
+    base: Mapping[str, Any], params: Params, defaults: Params | None = None
+) -> Configuration:
+    """Apply `params`, and leave out fields that have no effect beside the others.
+
+    `defaults` go where neither the base nor the params have a value.
+    """
     document = deepcopy(dict(base))
     for path in sorted(params, key=lambda path: path.count(".")):
         _holder(document, path)[path.rpartition(".")[2]] = deepcopy(params[path])
+    for path, value in (defaults or {}).items():
+        if value_at(document, path.split(".")) is None:
+            _holder(document, path)[path.rpartition(".")[2]] = value
+    if params.get("dropout.method") == "none":
+        # Views that were meant for the other methods' samples would make this no plain network.
+        document["dropout"].pop("views", None)
     left_out: list[Problem] = []
     while True:
         try:
@@ -99,7 +110,7 @@ def path_fault(path: str) -> str | None:
 
 def label(params: Params) -> str:
     """A short name for a configuration, such as `samples=8 ratios=[0.4, 0.3]`."""
-    order = [*_paths(ExperimentSpec), "forked"].index  # PostgreSQL does not keep the order of keys
+    order = [*_paths(ExperimentSpec), "forked", "recipe"].index  # JSONB loses the order of keys
     params = {path: params[path] for path in sorted(params, key=order)}
     ends = [path.rpartition(".")[2] for path in params]
     names = [

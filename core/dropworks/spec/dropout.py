@@ -28,6 +28,12 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _ratio_or_auto(value: Any) -> Any:
+    if value == "auto" or (type(value) in (int, float) and 0 <= value < 1):
+        return value
+    raise ValueError('should be a ratio from 0 to below 1, or "auto"')
+
+
 Ratio = Annotated[float, Field(ge=0, lt=1), NotBoolean]
 
 
@@ -80,6 +86,8 @@ class DropoutSpec(Section):
         list[Ratio], BeforeValidator(_listed, json_schema_input_type=list[Ratio] | Ratio)
     ] = Field(default_factory=list)
     """The share dropped at each site, or one number for all. By default the model's own."""
+    backbone: Annotated[float | Literal["auto"], BeforeValidator(_ratio_or_auto)] | None = None
+    """Dropout inside a timm or plugin backbone: a ratio, or "auto" for the model's own ratios."""
     views: bool = False
     """Mirror some samples, where the model can. By default on if images are flipped."""
     schedule: ScheduleSpec | None = None
@@ -97,13 +105,31 @@ class DropoutSpec(Section):
             self._default(schedule=ScheduleSpec(), scope="example", rescale=False)
         else:
             self._only_for("method: malicious", "schedule", "omega", "scope", "rescale")
-        if self.method == "none" and any(self.ratios):
-            message = "has no effect with method: none: leave it out"
-            refuse("ratios", self.ratios, message, inert=True)
+        if self.method == "none":
+            self._check_plain()
         return self
 
-    def suit(self, model: ModelInfo, *, flip: bool, epochs: int) -> None:
+    def _check_plain(self) -> None:
+        message = "has no effect with method: none: leave it out"
+        if any(self.ratios):
+            refuse("ratios", self.ratios, message, inert=True)
+        if self.backbone:
+            refuse("backbone", self.backbone, message, inert=True)
+        if self.samples > 1 and not self.views:
+            message = (
+                "would all be identical with method: none: use 1, or set views: true to train "
+                "on mirrored samples without dropout"
+            )
+            refuse("samples", self.samples, message, inert=True)
+
+    def suit(self, model: ModelInfo, *, flip: bool, epochs: int, frozen: bool) -> None:
         """Fill in and check what depends on the rest of the spec."""
+        if not model.has_backbone_dropout:
+            self._no_backbone_dropout("this model has no dropout but at its sites", stored=None)
+        elif frozen:
+            self._no_backbone_dropout("a frozen backbone is in evaluation mode", stored=0.0)
+        else:
+            self._default(backbone=0.0 if self.method == "none" else "auto")
         sites = len(model.ratios)
         self._default(ratios=[0.0] if self.method == "none" else list(model.ratios), views=flip)
         if len(self.ratios) == 1:
@@ -120,6 +146,12 @@ class DropoutSpec(Section):
                 "use 1, or a method and ratios that leave one random"
             )
             refuse("dropout.samples", self.samples, message, inert=True)
+
+    def _no_backbone_dropout(self, cause: str, *, stored: float | None) -> None:
+        if self.backbone:
+            message = f"has no effect, since {cause}: leave it out"
+            refuse("dropout.backbone", self.backbone, message, inert=True)
+        self.backbone = stored
 
     @property
     def random_ratios(self) -> list[float]:

@@ -4,7 +4,14 @@ import re
 import unicodedata
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
 
 from dropworks.data.catalog import AUTO_VALIDATION, BUILT_IN, Fit, dataset_info
 from dropworks.models.catalog import TIMM_PREFIX, ModelInfo, model_info, models
@@ -13,6 +20,8 @@ from dropworks.spec.dropout import DropoutSpec
 from dropworks.spec.optimizer import OptimizerSpec
 from dropworks.words import suggest
 
+_STORED = object()
+
 
 def _dataset_name(name: str) -> str:
     if name.startswith(".") or "/" in name or "\\" in name or len(name.encode()) > 200:
@@ -20,7 +29,9 @@ def _dataset_name(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def _model_name(name: str) -> str:
+def _model_name(name: str, info: ValidationInfo) -> str:
+    if info.context is _STORED:
+        return name
     if name.startswith(TIMM_PREFIX):
         if not re.fullmatch(r"\w[\w.-]*", name.removeprefix(TIMM_PREFIX), re.ASCII):
             raise ValueError("should name a timm model, such as timm/resnet18.a1_in1k")
@@ -102,7 +113,9 @@ class ModelSpec(Section):
     """Train the head only. Needs pretrained weights."""
 
     @model_validator(mode="after")
-    def _check_weights(self) -> Self:
+    def _check_weights(self, info: ValidationInfo) -> Self:
+        if info.context is _STORED:
+            return self
         if self.pretrained and not model_info(self.name).has_pretrained:
             refuse("pretrained", True, f"should be false: {self.name} has no published weights")
         if self.freeze and not self.pretrained:
@@ -170,12 +183,20 @@ class ExperimentSpec(Section):
     resources: ResourcesSpec = Field(default_factory=ResourcesSpec)
     """What the experiment takes of the cluster."""
 
+    @classmethod
+    def stored(cls, document: object) -> Self:
+        """A spec whose defaults were filled in. It reads even if its model's plugin is gone."""
+        return cls.model_validate(document, context=_STORED)
+
     @model_validator(mode="after")
-    def _suit_each_other(self) -> Self:
+    def _suit_each_other(self, info: ValidationInfo) -> Self:
+        if info.context is _STORED:
+            return self
         model, pretrained = model_info(self.model.name), self.model.pretrained
         self.dataset.suit(model, pretrained=pretrained)
-        self.dropout.suit(model, flip=self.dataset.augment.flip, epochs=self.training.epochs)
-        self.optimizer.suit(model, pretrained=pretrained, frozen=self.model.freeze)
+        flip, frozen = self.dataset.augment.flip, self.model.freeze
+        self.dropout.suit(model, flip=flip, epochs=self.training.epochs, frozen=frozen)
+        self.optimizer.suit(model, pretrained=pretrained, frozen=frozen)
         self._default(name=f"{self.model.name}-{self.dataset.name}-{self.dropout.method}"[:200])
         if self.training.keep == "best" and self.dataset.validation in ("test", 0):
             message = "needs a validation split apart from the test split: use last, or a fraction"

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
+from dropworks.nested import value_at
 from dropworks.spec.base import NotBoolean, Problem, Section, SpecError, Text, refuse
 from dropworks.spec.configuration import (
     Configuration,
@@ -208,7 +209,7 @@ class SweepSpec(Section):
 
     def _configure(self, params: Params, origin: str) -> Configuration:
         try:
-            found = configure(self.base, params)
+            found = configure(self.base, params, self._shared_validation())
         except SpecError as error:
             raise SpecError(*(_located(each, params, origin) for each in error.problems)) from None
         if found.spec.dataset.validation == 0:
@@ -216,6 +217,15 @@ class SweepSpec(Section):
             problem = Problem(field="dataset.validation", value="0", message=message)
             raise SpecError(_located(problem, params, origin))
         return found
+
+    def _shared_validation(self) -> Params:
+        """Subsets of different sizes are compared on the same examples, which none trains on."""
+        sections = self.space["dataset"].values if "dataset" in self.space else None
+        varies = "dataset.train_limit" in {*self.space, *self.baseline} or any(
+            value_at(section, ["train_limit"])
+            for section in (self.baseline.get("dataset"), *(sections or ()))
+        )
+        return {"dataset.validation_from": "all"} if varies else {}
 
     def _check_effect(self, probed: list[Configuration], baseline: Configuration) -> None:
         """Refuse what is left out everywhere: it was meant to do something."""

@@ -75,12 +75,12 @@ def shard(
 
 
 def resident_images(
-    split: Split, device: torch.device, gpu_share: float, *, evict: bool = True
+    split: Split, device: torch.device, gpu_memory: float, *, evict: bool = True
 ) -> Tensor | None:
     """The split's images on the device, where they fit. They stay for as long as the split does."""
     if (images := split.images) is None or device.type == "cpu":
         return images
-    budget = _GPU_SHARE * gpu_share * torch.cuda.get_device_properties(device).total_memory
+    budget = _GPU_SHARE * gpu_memory
     if images.nbytes > budget:
         return None
     if split not in _on_gpu or _on_gpu[split].device != device:

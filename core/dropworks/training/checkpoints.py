@@ -3,14 +3,15 @@
 import secrets
 import time
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from pydantic import BaseModel
 from torch import Tensor
 
-from dropworks import tensorfile
+from dropworks import checksums, tensorfile
 from dropworks.errors import ExperimentError
+from dropworks.recipe import RECIPE, continued
 from dropworks.records import Checkpoint, EpochMetrics
 from dropworks.spec import ExperimentSpec
 from dropworks.training.step import Step
@@ -50,6 +51,27 @@ class _Header(BaseModel):
     data_fingerprint: str
     position: Position
     scaler: dict[str, Any]
+    recipe: str = "1"
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A checkpoint that was read from the storage and found whole."""
+
+    key: str
+    header: _Header
+    tensors: dict[str, Tensor]
+
+    @classmethod
+    def read(cls, storage: "Storage | None", key: str) -> Self:
+        if storage is None:
+            raise ExperimentError(f"resuming from {key} needs the storage that holds it")
+        try:
+            content = storage.read(key)
+        except FileNotFoundError:
+            message = f"the checkpoint {key} is not in the storage. {checksums.RETRAIN}"
+            raise ExperimentError(message) from None
+        return cls(key, *tensorfile.decode("checkpoint", _Header, content, key))
 
 
 @dataclass
@@ -58,6 +80,7 @@ class State:
 
     step: Step
     fingerprint: str
+    recipe: str = RECIPE
     position: Position = field(default_factory=Position)
     best_weights: dict[str, Tensor] = field(default_factory=dict)
 
@@ -87,18 +110,14 @@ class State:
             data_fingerprint=self.fingerprint,
             position=self.position,
             scaler=self.step.scaler.state_dict(),
+            recipe=self.recipe,
         )
         return tensorfile.encode("checkpoint", header, tensors)
 
     @torch.no_grad()
-    def restore(self, storage: "Storage", key: str, rank: int) -> Checkpoint:
+    def restore(self, checkpoint: Saved, rank: int) -> Checkpoint:
         """Settings stay the new spec's. Another kind of optimizer starts without moments."""
-        try:
-            content = storage.read(key)
-        except FileNotFoundError:
-            raise ExperimentError(f"the checkpoint {key} is not in the storage") from None
-        header, saved = tensorfile.decode("checkpoint", _Header, content, key)
-        model = self.step.model
+        header, saved, model = checkpoint.header, checkpoint.tensors, self.step.model
         self._check(header, model.spec)
         try:
             model.network.load_state_dict(_below("model", saved))
@@ -111,6 +130,7 @@ class State:
             model.network.get_buffer(name).copy_(tensor)
         if header.scaler:
             self.step.scaler.load_state_dict(header.scaler)
+        self.recipe = continued(header.recipe)
         position = self.position = header.position
         if model.spec.training.keep == "last":
             position.best = None
@@ -118,7 +138,7 @@ class State:
             self.best_weights = _below("best", saved)
         elif position.last and not position.current.steps:
             self.keep_as_best(position.last)
-        return Checkpoint(key=key, epoch=position.epoch, step=position.step)
+        return Checkpoint(key=checkpoint.key, epoch=position.epoch, step=position.step)
 
     def _check(self, header: _Header, spec: ExperimentSpec) -> None:
         begun = header.position.epoch + (header.position.current.steps > 0)

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import os
 import platform
 import sys
 import warnings
@@ -21,6 +22,7 @@ from dropworks.records import Environment
 from dropworks.spec import ExperimentSpec
 from dropworks.training.batches import release_gpu_images
 from dropworks.training.memory import is_out_of_memory
+from dropworks.training.team import Team
 
 _MODEL_LIBRARIES = {"vgg16": "torchvision", "squeezenet": "torchvision", "timm": "timm"}
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -2, -3, -4
@@ -61,9 +63,12 @@ def _first_line(message: object) -> str:
 
 
 def choose_device(spec: ExperimentSpec) -> torch.device:
-    if spec.resources.gpus_per_worker == 0 or gpu_fault():
-        return torch.device("cpu")
-    return torch.device("cuda", torch.cuda.current_device())
+    """All workers call this together. By default they take their GPUs only if all of them can."""
+    cpu, asked = torch.device("cpu"), spec.resources.gpus_per_worker
+    if asked == 0:
+        return cpu
+    faults = [gpu_fault()] if asked else Team(cpu).gather(gpu_fault())
+    return cpu if any(faults) else torch.device("cuda", torch.cuda.current_device())
 
 
 def check_device(spec: ExperimentSpec, device: torch.device) -> None:
@@ -77,13 +82,20 @@ def check_device(spec: ExperimentSpec, device: torch.device) -> None:
 
 def why_no_gpu(spec: ExperimentSpec, device: torch.device) -> str | None:
     """Why a spec that leaves the device open trains on the CPU, where the driver lists a GPU."""
-    by_default = spec.resources.gpus_per_worker is None and device.type == "cpu"
-    return gpu_fault() if by_default and torch.cuda.device_count() else None
+    if spec.resources.gpus_per_worker is not None or device.type != "cpu":
+        return None
+    # Our Ray nodes hide a GPU that they found unusable, and pass on why.
+    return gpu_fault() if torch.cuda.device_count() else os.environ.get("DW_GPU_FAULT")
 
 
 def gpu_share(spec: ExperimentSpec) -> float:
     """The share of its GPU's memory that a worker may use."""
     return min(spec.resources.gpus_per_worker or 1.0, 1.0)
+
+
+def gpu_memory(spec: ExperimentSpec, device: torch.device) -> float:
+    """The bytes that a worker may use on its GPU."""
+    return gpu_share(spec) * int(torch.cuda.get_device_properties(device).total_memory)
 
 
 def free_gpu_memory() -> None:
@@ -146,7 +158,7 @@ def reusing_memory() -> Iterator[None]:
 
 
 def describe(
-    spec: ExperimentSpec, device: torch.device, precision: torch.dtype, data: Data
+    spec: ExperimentSpec, device: torch.device, precision: torch.dtype, data: Data, recipe: str
 ) -> Environment:
     versions = {
         "python": platform.python_version(),
@@ -165,7 +177,7 @@ def describe(
         train_fingerprint=data.fingerprints["train"],
         val_fingerprint=data.fingerprints["val"],
         test_fingerprint=data.fingerprints["test"],
-        recipe="2",
+        recipe=recipe,
     )
 
 

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from dropworks.data.loading import load
+from dropworks.data.loading import Outline, load
 from dropworks.errors import ExperimentError
-from dropworks.export import Classifier
+from dropworks.export import Classifier, Preprocessing
 from dropworks.models.building import image_size
+from dropworks.models.network import Network
 from dropworks.records import Checkpoint, Environment, EpochMetrics, Summary
 from dropworks.spec import ExperimentSpec, SpecError
 from dropworks.training import hardware, memory, preparation
-from dropworks.training.batches import shard_width
 from dropworks.training.capture import should_capture
-from dropworks.training.checkpoints import Checkpoints, State
+from dropworks.training.checkpoints import Checkpoints, Saved, State
 from dropworks.training.loop import Loop
 from dropworks.training.observer import Observer
 from dropworks.training.step import Step
@@ -93,6 +93,7 @@ def _run(
     team = Team(device)
     told = observer if observer and team.leads else Observer()
     neighbours = team.gather(platform.node()).count(platform.node())
+    no_gpu = next(filter(None, team.gather(hardware.why_no_gpu(spec, device))), None)
 
     def progress(message: str) -> None:
         told.on_activity(message)
@@ -101,35 +102,52 @@ def _run(
 
     with team.together():
         hardware.check_device(spec, device)
-        if cause := hardware.why_no_gpu(spec, device):
-            told.on_notice(f"Training on the CPU, since {cause}")
-        size = image_size(spec)
+        if no_gpu:
+            told.on_notice(f"Training on the CPU, since {no_gpu}")
+        saved = None
+        if resume is not None:
+            told.on_activity("Reading the checkpoint")
+            saved = Saved.read(storage, resume)
+        # A run keeps the size that it began with, also where the default has changed since.
+        size = spec.dataset.image_size or (saved.header.image_size if saved else image_size(spec))
+        networks: list[Network] = []
+
+        def build(outline: Outline) -> None:
+            """Comes before the images are decoded, so that a refusal is quick."""
+            told.on_activity(f"Building {spec.model.name}")
+            network = preparation.initial_network(spec, outline, size, resumed=resume is not None)
+            itemsize = hardware.choose_precision(spec, network, device).itemsize
+            needed = preparation.step_memory(spec, network, outline, size, team.size, itemsize)
+            if device.type == "cpu":
+                memory.check_fits(spec, needed * neighbours, memory.usable_memory())
+            else:
+                memory.check_fits(spec, needed, hardware.gpu_memory(spec, device), "GPU")
+            networks.append(network)
+
         data = load(
-            spec.dataset, image_size=size, data_dir=data_dir, storage=storage, progress=progress
+            spec.dataset,
+            image_size=size,
+            data_dir=data_dir,
+            storage=storage,
+            progress=progress,
+            on_outline=build,
         )
         told.on_data(data.summary)
         preparation.check_data(spec, data)
-        told.on_activity(f"Building {spec.model.name}")
-        model = preparation.initial_model(spec, data, size, resumed=resume is not None)
+        [network] = networks
+        model = Classifier(network, spec, data.classes, Preprocessing.of(data, size, network))
         precision = hardware.choose_precision(spec, model, device)
         examples, training = len(data.train), spec.training
-        needed = preparation.step_memory(model, shard_width(spec, examples, team.size), precision)
-        if device.type == "cpu":
-            memory.check_fits(spec, needed * neighbours)
         steps_per_epoch = -(-examples // training.batch_size)
         capture = should_capture(
             spec, device, precision, team.size, steps_per_epoch * training.epochs
         )
         state = State(Step(model.to(device), team, precision, capturable=capture), data.fingerprint)
-        resumed = None
-        if resume is not None:
-            if storage is None:
-                raise ExperimentError(f"resuming from {resume} needs the storage that holds it")
-            told.on_activity("Reading the checkpoint")
-            resumed = state.restore(storage, resume, team.rank)
+        resumed = saved and state.restore(saved, team.rank)
+        del saved
         checkpoints = Checkpoints(state, team, storage, folder, prune=observer is None)
         loop = Loop(state, data, team, checkpoints, told, capture=capture)
-        environment = hardware.describe(spec, device, precision, data)
+        environment = hardware.describe(spec, device, precision, data, state.recipe)
     if len(set(team.gather(data.fingerprint))) > 1:
         raise ExperimentError(
             f"dataset.name: the workers found different data for {spec.dataset.name}"

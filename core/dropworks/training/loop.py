@@ -44,10 +44,10 @@ class Loop:
         self._take_step: Callable[[batches.Batch], None] = (
             CapturedStep(state.step, self._width, observer.on_notice) if capture else state.step
         )
-        gpu_share = hardware.gpu_share(self.spec)
-        self._resident = batches.resident_images(data.train, self.device, gpu_share)
+        memory = hardware.gpu_memory(self.spec, self.device) if self.device.type == "cuda" else 0
+        self._resident = batches.resident_images(data.train, self.device, memory)
         self._held_out = {
-            split: batches.resident_images(split, self.device, gpu_share, evict=False)
+            split: batches.resident_images(split, self.device, memory, evict=False)
             for split in (data.val, data.test)
         }
 
@@ -70,7 +70,6 @@ class Loop:
         position, team = self.state.position, self.team
         so_far = position.current
         self.model.train()
-        self.model.network.trunk.train(not self.spec.model.freeze)
         clock, unpolled, interval = time.perf_counter(), 0, 1
         feed, settings = self._plan_epoch()
         batch = None

@@ -8,10 +8,9 @@ from torch import Tensor
 
 from dropworks.errors import ExperimentError
 from dropworks.machine import memory_limit
-from dropworks.models.network import Network
+from dropworks.models.network import Network, unchanged_buffers
 from dropworks.spec import ExperimentSpec
 
-_PROBE_IMAGES = 2
 # Only torch's GPU allocator raises OutOfMemoryError. The CPU's allocator, the driver, cuBLAS and
 # cuDNN each raise a RuntimeError in their own words.
 _OUT_OF_MEMORY = re.compile(
@@ -42,7 +41,7 @@ def usable_memory() -> int:
     return min(usable, memory_limit())
 
 
-def trunk_activations(network: Network, shape: tuple[int, int, int], views: int) -> int:
+def trunk_activations(network: Network, images: Tensor, views: int) -> int:
     """The numbers that the trunk keeps for each image until the backward pass, from a trial."""
     state = {tensor.untyped_storage().data_ptr() for tensor in network.state_dict().values()}
     kept: dict[int, Tensor] = {}
@@ -51,12 +50,10 @@ def trunk_activations(network: Network, shape: tuple[int, int, int], views: int)
         if (address := tensor.untyped_storage().data_ptr()) not in state:
             kept[address] = tensor.detach()
 
-    buffers = [buffer.clone() for buffer in network.buffers()]
-    with torch.autograd.graph.saved_tensors_hooks(keep, lambda _: torch.empty(0)):
-        network.features(torch.zeros(_PROBE_IMAGES, *shape), views)
-    for buffer, before in zip(network.buffers(), buffers, strict=True):
-        buffer.copy_(before)
-    return sum(tensor.numel() for tensor in kept.values()) // _PROBE_IMAGES
+    hooks = torch.autograd.graph.saved_tensors_hooks(keep, lambda _: torch.empty(0))
+    with unchanged_buffers(network), hooks:
+        network.train().features(images, views)
+    return sum(tensor.numel() for tensor in kept.values()) // len(images)
 
 
 def step_bytes(
@@ -76,10 +73,10 @@ def step_bytes(
     return weights + itemsize * (rows * activations + samples * (3 * masked + logits))
 
 
-def check_fits(spec: ExperimentSpec, needed: int) -> None:
+def check_fits(spec: ExperimentSpec, needed: int, usable: float, holder: str = "machine") -> None:
     """The kernel kills a process that outgrows the RAM, so there would be no error to catch."""
-    if needed > (usable := usable_memory()):
+    if needed > usable:
         raise ExperimentError(
-            f"out of memory: a step needs at least {needed / 2**30:.1f} GiB, and this machine has "
-            f"{usable / 2**30:.1f} GiB to give: {what_to_lower(spec)}"
+            f"out of memory: a step needs at least {needed / 2**30:,.1f} GiB, and this {holder} "
+            f"has {usable / 2**30:.1f} GiB to give: {what_to_lower(spec)}"
         )

@@ -1,17 +1,21 @@
 """From a spec and its data to a model that is known to train and to fit in memory."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
+from dropworks.data.loading import Outline
 from dropworks.data.splits import Data
 from dropworks.errors import ExperimentError
-from dropworks.export import Classifier, Preprocessing
-from dropworks.models.building import build_network
-from dropworks.models.network import Blueprint
+from dropworks.models.backbone_dropout import set_backbone_dropout
+from dropworks.models.building import build_network, check_sees_whole_image
+from dropworks.models.network import Blueprint, Network
 from dropworks.spec import ExperimentSpec
 from dropworks.training import memory
+from dropworks.training.batches import shard_width
 from dropworks.training.objective import view_count
 from dropworks.training.seeds import derive
 
@@ -29,36 +33,54 @@ def check_data(spec: ExperimentSpec, data: Data) -> None:
         )
 
 
-def initial_model(spec: ExperimentSpec, data: Data, size: int, *, resumed: bool) -> Classifier:
+def initial_network(spec: ExperimentSpec, outline: Outline, size: int, *, resumed: bool) -> Network:
     """Built on the CPU, so a seed gives the same weights on every worker and device."""
     pretrained = spec.model.pretrained
-    blueprint = Blueprint(spec.model.name, data.channels, size, len(data.classes), pretrained)
+    blueprint = Blueprint(spec.model.name, outline.channels, size, outline.classes, pretrained)
     if size > _SAFE_IMAGE_SIZE:
-        memory.check_fits(spec, _weight_bytes(blueprint))
+        memory.check_fits(spec, _weight_bytes(blueprint), memory.usable_memory())
     torch.default_generator.manual_seed(derive(spec.training.seed, "weights"))
     network = build_network(replace(blueprint, fetch_weights=pretrained and not resumed))
+    if not resumed:
+        check_sees_whole_image(network, blueprint)
     if spec.model.freeze:
-        network.trunk.requires_grad_(False)
-    return Classifier(network, spec, data.classes, Preprocessing.of(data, size, network))
+        network.freeze_trunk()
+    if spec.dropout.backbone is not None:
+        with _trial(spec, size):
+            set_backbone_dropout(network, spec.dropout.backbone, _blank(network, outline, size))
+    return network
 
 
-def step_memory(model: Classifier, images: int, precision: torch.dtype) -> int:
-    """Try the model in training mode, and give the least memory that a step of it takes."""
-    spec, size = model.spec, model.preprocessing.image_size
-    shape = (len(model.mean), size, size)
+def step_memory(
+    spec: ExperimentSpec, network: Network, outline: Outline, size: int, workers: int, itemsize: int
+) -> int:
+    """Try the network in training mode, and give the least memory that a worker's step takes."""
+    with _trial(spec, size):
+        blank = _blank(network, outline, size)
+        activations = memory.trunk_activations(network, blank, view_count(spec))
+    images = shard_width(spec, outline.train, workers)
+    return memory.step_bytes(
+        spec, network, activations=activations, images=images, itemsize=itemsize
+    )
+
+
+def _blank(network: Network, outline: Outline, size: int) -> Tensor:
+    """Two images, since BatchNorm can't train on one."""
+    return torch.zeros(2, network.channels or outline.channels, size, size)
+
+
+@contextmanager
+def _trial(spec: ExperimentSpec, size: int) -> Iterator[None]:
+    """Blame the model for a failure of its first pass in training mode."""
     try:
-        model.network.trunk.train(not spec.model.freeze)
-        activations = memory.trunk_activations(model.network, shape, view_count(spec))
+        yield
     except Exception as error:
-        if memory.is_out_of_memory(error):
+        if isinstance(error, ExperimentError) or memory.is_out_of_memory(error):
             raise
         raise ExperimentError(
             f"model.name: {spec.model.name} can't train on {size}x{size} images "
             f"({type(error).__name__}: {error})"
         ) from error
-    return memory.step_bytes(
-        spec, model.network, activations=activations, images=images, itemsize=precision.itemsize
-    )
 
 
 def _weight_bytes(blueprint: Blueprint) -> int:

@@ -6,6 +6,7 @@ from typing import Annotated, BinaryIO
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 
+from dropworks import checksums
 from dropworks.records import EpochMetrics
 from dropworks.resources import Experiment, HistoryQuery, Items, Page, Status
 from dropworks.spec import ExperimentSpec
@@ -70,9 +71,14 @@ def get_model(service: TheService, id: Id) -> Response:
     if row.model_key is None:
         raise Conflict(f"{row.id} has no model: it is {row.status}, and not succeeded.")
     try:
+        # Once the answer has begun, it can no longer say what is wrong.
+        with service.storage.open(row.model_key) as file:
+            checksums.check_file(file, row.model_key)
         file = service.storage.open(row.model_key)
     except FileNotFoundError:
-        raise Conflict(f"The storage no longer holds {row.model_key}.") from None
+        raise Conflict(f"{row.model_key} is not in the storage. {checksums.RETRAIN}") from None
+    except checksums.DamagedFile as damage:
+        raise Conflict(str(damage)) from None
     headers = {
         "Content-Disposition": f'attachment; filename="{row.id}.safetensors"',
         "Content-Length": str(file.seek(0, 2)),

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, select
 from dropworks.comparison.ranking import Question, compare
 from dropworks.comparison.results import Comparison
 from dropworks.comparison.runs import COLUMNS, Group, Run, group_runs
-from dropworks.records import Summary
+from dropworks.records import Environment, Summary
 from dropworks.resources import Status
 from dropworks.spec import ExperimentSpec
 from dropworks.spec.sweep import SweepSpec
@@ -78,11 +78,11 @@ def _run(connection: Connection, row: AnyRow, last_epochs: int | None = None) ->
     history = np.array([tuple(epoch) for epoch in latest_first], dtype=float)
     return Run(
         id=row.id,
-        spec=ExperimentSpec.parse(row.spec),
+        spec=ExperimentSpec.stored(row.spec),
         status=row.status,
         status_reason=row.status_reason,
         summary=row.summary and Summary.model_validate(row.summary),
-        fingerprint=row.environment and row.environment["data_fingerprint"],
+        environment=row.environment and Environment.model_validate(row.environment),
         history=history.reshape(-1, len(COLUMNS))[::-1],
         forked=row.forked_from is not None,
     )

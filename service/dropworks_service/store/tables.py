@@ -20,6 +20,7 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    false,
 )
 from sqlalchemy.dialects.postgresql import JSONB
 
@@ -70,6 +71,7 @@ sweeps = Table(
     Column("nodes", Document, nullable=False),  # the cluster's, at submission
     Column("followed", Integer, nullable=False, default=0),  # the last trial that Tune took up
     Column("search_ended", Boolean, nullable=False, default=False),
+    Column("deleted", Boolean, nullable=False, server_default=false()),  # while its rows go
     Column("paused_at", Double),
     Column("paused_seconds", Double, nullable=False, default=0),
     sqlite_autoincrement=True,
@@ -224,6 +226,7 @@ jobs = Table(
     Column("worked_at", Double),
     Column("retired_at", Double),
     Column("fault", Text),
+    Column("storage_fault", Text),  # why a runner can't write to the storage, while it can't
 )
 
 # One row: who dispatches, and what that dispatcher last saw of Ray.

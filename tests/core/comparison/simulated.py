@@ -6,7 +6,7 @@ from itertools import count
 import numpy as np
 
 from dropworks.comparison.runs import Group, Run
-from dropworks.records import Summary
+from dropworks.records import Environment, Summary
 from dropworks.spec.configuration import configure
 
 BASE = {"dataset": {"name": "digits"}, "model": {"name": "mlp"}}
@@ -18,7 +18,23 @@ def _spec(seed, changes):
     return configure(BASE, {"training.seed": seed, **dict(changes)}).spec
 
 
-def run(seed, errors, *, test=0.1, status="succeeded", data="a", seconds=1.0, params=None):
+def environment(data="a", *, recipe="2", precision="float32"):
+    """`data` is a letter for each of the train, val and test splits, or one for all of them."""
+    train, val, test = data * (3 // len(data))
+    return Environment(
+        versions={},
+        device="a processor",
+        threads=1,
+        precision=precision,
+        data_fingerprint=train + val + test,
+        train_fingerprint=train,
+        val_fingerprint=val,
+        test_fingerprint=test,
+        recipe=recipe,
+    )
+
+
+def run(seed, errors, *, test=0.1, status="succeeded", seconds=1.0, params=None, **conditions):
     """A run with these validation errors, an epoch each, and 10 steps an epoch."""
     errors = np.atleast_1d(errors)
     history = [[10 * i, seconds, 2 * e, e, 3 * e, e] for i, e in enumerate(errors, 1)]
@@ -29,7 +45,7 @@ def run(seed, errors, *, test=0.1, status="succeeded", data="a", seconds=1.0, pa
         status=status,
         status_reason="The loss diverged in epoch 2." if status == "failed" else None,
         summary=summary if status == "succeeded" else None,
-        fingerprint=data,
+        environment=environment(**conditions),
         history=np.array(history, dtype=float).reshape(-1, 6),
     )
 

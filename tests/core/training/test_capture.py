@@ -4,7 +4,8 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from dropworks.data.loading import load
+from dropworks.data.loading import Outline, load
+from dropworks.export import Classifier, Preprocessing
 from dropworks.nn import masks
 from dropworks.spec import ExperimentSpec
 from dropworks.training import batches, preparation
@@ -41,13 +42,16 @@ def test_one_recording_of_the_step_replays_every_later_step(
     data = load(
         spec.dataset, image_size=8, data_dir=tmp_path, storage=None, progress=lambda _: None
     )
+    networks = (
+        preparation.initial_network(spec, Outline(1, 10, 150), 8, resumed=False) for _ in range(2)
+    )
     eager, recorded = (
         Step(
-            preparation.initial_model(spec, data, 8, resumed=False).train(),
+            Classifier(network, spec, data.classes, Preprocessing.of(data, 8, network)).train(),
             Team(CPU),
             torch.float32,
         )
-        for _ in range(2)
+        for network in networks
     )
     rows = batches.draw_epoch(spec, data.train.labels, 0, 1).split(6)
     rows[3][4:, batches.LABEL] = batches.IGNORED

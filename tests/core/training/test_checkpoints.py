@@ -113,7 +113,7 @@ def test_a_missing_damaged_foreign_or_newer_file_is_named(storage, monkeypatch):
     storage.write("cut", storage.read(result.checkpoint.key)[:-100])
     for key, message in [
         ("absent", "absent is not in the storage"),
-        ("cut", "cut can't be read"),
+        ("cut", "cut is damaged"),
         (result.model_key, "is not a Dropworks checkpoint"),
     ]:
         with pytest.raises(ExperimentError, match=message):

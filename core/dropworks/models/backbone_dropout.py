@@ -1,0 +1,106 @@
+"""The dropout that a timm backbone or a plugin's network brings along, apart from our sites."""
+
+from contextlib import ExitStack
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from dropworks.errors import ExperimentError
+from dropworks.models.network import Network, unchanged_buffers
+
+_DROPOUT_LAYERS = (
+    *(nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d),
+    *(nn.AlphaDropout, nn.FeatureAlphaDropout),
+)
+# By class name, so that neither timm nor torchvision is imported for another library's model.
+_DROP_PATH_RATIOS = {"DropPath": "drop_prob", "StochasticDepth": "p"}
+
+
+class _Draw(NamedTuple):
+    """A module whose own forward pass drew random numbers."""
+
+    module: nn.Module
+    is_last: bool
+    """Whether no layer with weights followed it."""
+
+
+def set_backbone_dropout(network: Network, ratio: float | Literal["auto"], images: Tensor) -> None:
+    """Set the trunk's own dropout, and turn off all that would add to the dropout under study.
+
+    Dropout takes many forms, some of them inside a `forward`. So a trial on `images` finds the
+    modules that draw random numbers, and those to be turned off are kept in evaluation mode.
+    """
+    if ratio not in ("auto", 0):
+        _set_ratios(network.trunk, ratio)
+    network.keep_in_eval(layer for layer in network.head.modules() if _is_dropout(layer))
+    draws = _draws(network, images)
+    off = [
+        module
+        for module, is_last in draws
+        if ratio == 0 or (is_last and type(module).__name__ not in _DROP_PATH_RATIOS)
+    ]
+    network.keep_in_eval(off)
+    if ratio == 0 and draws and (remaining := _draws(network, images)):
+        raise ExperimentError(
+            f"dropout.backbone can't be 0: {type(remaining[0].module).__name__} draws random "
+            "numbers even in evaluation mode. Pass training=self.training to its dropout"
+        )
+    if ratio not in ("auto", 0) and len(off) == len(draws):
+        raise ExperimentError(
+            f"dropout.backbone: {ratio:g} would have no effect, since the backbone has no dropout "
+            "layers of its own: leave it out"
+        )
+
+
+def _is_dropout(module: nn.Module) -> bool:
+    return isinstance(module, _DROPOUT_LAYERS)
+
+
+def _set_ratios(trunk: nn.Module, ratio: float) -> None:
+    """Drop-path grows with depth, so it keeps that shape and reaches `ratio` at its deepest."""
+    paths = [
+        (module, name)
+        for module in trunk.modules()
+        if (name := _DROP_PATH_RATIOS.get(type(module).__name__))
+    ]
+    deepest = max((getattr(module, name) for module, name in paths), default=0)
+    for module, name in paths:
+        setattr(module, name, ratio * getattr(module, name) / deepest if deepest else ratio)
+    for module in trunk.modules():
+        if isinstance(module, _DROPOUT_LAYERS):
+            module.p = ratio
+        elif isinstance(module, nn.MultiheadAttention):
+            module.dropout = ratio
+
+
+def _draws(network: Network, images: Tensor) -> list[_Draw]:
+    """Run the trunk in training mode, and watch the generator around every module."""
+    running: list[nn.Module] = []
+    drew: list[nn.Module] = []
+    followed_by_weights = 0
+    state = torch.get_rng_state()
+
+    def note_draw() -> None:
+        nonlocal state
+        before, state = state, torch.get_rng_state()
+        if not state.equal(before):
+            drew.append(running[-1])
+
+    def enter(module: nn.Module, _: object) -> None:
+        nonlocal followed_by_weights
+        note_draw()
+        running.append(module)
+        if next(module.parameters(recurse=False), None) is not None:
+            followed_by_weights = len(drew)
+
+    def leave(*_: object) -> None:
+        note_draw()
+        running.pop()
+
+    with ExitStack() as hooks, unchanged_buffers(network), torch.no_grad():
+        for module in network.trunk.modules():
+            hooks.enter_context(module.register_forward_pre_hook(enter))
+            hooks.enter_context(module.register_forward_hook(leave))
+        network.train().trunk(images)
+    return [_Draw(module, place >= followed_by_weights) for place, module in enumerate(drew)]
