@@ -73,6 +73,7 @@ class Report(BaseModel):
     activity: str | None = None
     data: DataSummary | None = None
     environment: Environment | None = None
+    notices: list[str] = Field(default_factory=list)
     metrics: list[EpochMetrics] = Field(default_factory=list)
     checkpoints: list[Checkpoint] = Field(default_factory=list)
     outcome: Outcome | None = None
@@ -116,6 +117,8 @@ class Farewell(BaseModel):
     """A Job asks to be stopped."""
 
     fault: str | None = None
+    too_large: bool = False
+    """The runner's shape is more than Ray's autoscaler may ever provide."""
 
 
 def token_key(job_id: str) -> str:

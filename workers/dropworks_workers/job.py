@@ -20,11 +20,12 @@ def job_config() -> JobConfig:
 
 def connect(config: JobConfig) -> Transport:
     token = Storage(config.storage).read(token_key(config.id)).decode()
-    return Transport(config.url + WORKER_API, token, PATIENCE_SECONDS)
+    return Transport(config.url + WORKER_API, token, PATIENCE_SECONDS, known_address=True)
 
 
-def say_farewell(server: Transport, fault: str | None = None) -> None:
-    server.request("POST", "/farewell", json=Farewell(fault=fault).model_dump())
+def say_farewell(server: Transport, fault: str | None = None, *, too_large: bool = False) -> None:
+    farewell = Farewell(fault=fault, too_large=too_large)
+    server.request("POST", "/farewell", json=farewell.model_dump())
 
 
 def end_as(server: Transport, status: Status) -> NoReturn:

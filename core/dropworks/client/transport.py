@@ -1,8 +1,8 @@
 """HTTP with retries, problem documents as exceptions, and server-sent events that reconnect."""
 
 import time
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
 from typing import Any
 
 import httpx
@@ -10,7 +10,8 @@ from pydantic import ValidationError
 
 from dropworks.resources import ProblemDocument
 
-_RETRIED_STATUSES = {502, 503, 504}
+_RETRIED_STATUSES = {408, 429, 502, 503, 504}
+_PAGES = ("text/html", "text/plain")
 
 
 class ClientError(Exception):
@@ -18,7 +19,7 @@ class ClientError(Exception):
 
 
 class Unreachable(ClientError):
-    """The server gave no answer for as long as the client was patient."""
+    """The server gave no answer, or something else answered in its place."""
 
 
 class ApiError(ClientError):
@@ -31,14 +32,28 @@ class ApiError(ClientError):
 
 
 class Transport:
-    """Sends only requests that are safe to repeat, and repeats them for `patience` seconds."""
+    """Sends only requests that are safe to repeat, and repeats them for `patience` seconds.
 
-    def __init__(self, url: str, token: str | None, patience: float) -> None:
+    An answer that is not the server's own, such as a proxy's 404, is never a refusal. Once the
+    server has answered at this address, or with `known_address`, it is an outage to sit out.
+    Before that, it means that the address is wrong, which is said at once.
+
+    `locate` gives the address and the token anew before each attempt, or raises `Unreachable`.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        token: str | None,
+        patience: float,
+        locate: Callable[[], tuple[str, str | None]] | None = None,
+        *,
+        known_address: bool = False,
+    ) -> None:
         self.url, self.patience = url.rstrip("/"), patience
+        self._token, self._locate, self._known_address = token, locate, known_address
         secure = self.url.startswith("https:")
         self._http = httpx.Client(
-            base_url=self.url,
-            headers={"Authorization": f"Bearer {token.strip()}"} if token else {},
             timeout=httpx.Timeout(60, connect=5),
             verify=secure,  # loading certificates takes longer than most requests
             trust_env=secure,  # a proxy could read the token of a plain request
@@ -51,21 +66,56 @@ class Transport:
             options["params"] = {name: value for name, value in given.items() if value is not None}
         deadline, pause = time.monotonic() + self.patience * retry, 0.05
         while True:
+            error: ClientError
             try:
-                request = self._http.build_request(method, path, **options)
-                response = self._http.send(request, stream=stream)
-                if response.is_success:
+                response = self._send(method, path, stream, options)
+            except Unreachable as silence:
+                error = silence
+            else:
+                if _is_result(response):
+                    self._known_address = True
                     return response
-                response.read()
-                error: ClientError = ApiError(_problem(response))
-                if response.status_code not in _RETRIED_STATUSES:
+                error = self._error(response)
+                if not self._may_pass(error, response.status_code):
                     raise error
-            except httpx.TransportError as cause:
-                error = Unreachable(f"No answer from {self.url}: {type(cause).__name__}.")
             if not time.monotonic() + pause < deadline:
                 raise error
             time.sleep(pause)
             pause = min(2 * pause, 1.0)
+
+    def _send(
+        self, method: str, path: str, stream: bool, options: dict[str, Any]
+    ) -> httpx.Response:
+        url, token = self._locate() if self._locate else (self.url, self._token)
+        self.url = url = url.rstrip("/")
+        try:
+            request = self._http.build_request(method, url + path, **options)
+            if token:
+                request.headers["Authorization"] = f"Bearer {token.strip()}"
+            response = self._http.send(request, stream=stream)
+            if not _is_result(response):
+                response.read()
+        except httpx.RequestError as cause:
+            raise Unreachable(f"No answer from {url}: {type(cause).__name__}.") from None
+        return response
+
+    def _error(self, response: httpx.Response) -> ClientError:
+        with suppress(ValidationError):
+            problem = ProblemDocument.model_validate_json(response.content)
+            # Some gateways send problem documents too, but `errors` is our own member.
+            if "errors" in problem.model_fields_set:
+                return ApiError(problem)
+        status = f"HTTP {response.status_code} {response.reason_phrase}".strip()
+        return Unreachable(
+            f"{self.url} answered with {status}, and not as Dropworks does: "
+            "check the address, and any proxy in front of the server."
+        )
+
+    def _may_pass(self, error: ClientError, status: int) -> bool:
+        """Whether the same request may succeed later."""
+        if isinstance(error, Unreachable) and self._known_address:
+            return status != httpx.codes.REQUEST_ENTITY_TOO_LARGE
+        return status in _RETRIED_STATUSES
 
     def events(self, path: str) -> Iterator[tuple[str, str]]:
         """Each event's kind and data. It connects again whenever the stream ends."""
@@ -94,9 +144,6 @@ def _parse(response: httpx.Response) -> Iterator[dict[str, str]]:
                 yield dict(line.split(": ", 1) for line in block.split("\n"))
 
 
-def _problem(response: httpx.Response) -> ProblemDocument:
-    try:
-        return ProblemDocument.model_validate_json(response.content)
-    except ValidationError:
-        status, title = response.status_code, response.reason_phrase
-        return ProblemDocument(title=title, status=status, detail=f"HTTP {status} {title}")
+def _is_result(response: httpx.Response) -> bool:
+    """The API sends no pages, while a login wall or a maintenance notice comes with a 200."""
+    return response.is_success and not response.headers.get("content-type", "").startswith(_PAGES)

@@ -16,12 +16,7 @@ from dropworks_service.store.tables import experiments, metrics
 
 
 def claimable(connection: Connection, runner: AnyRow) -> AnyRow | None:
-    """The head of the queue, if it has the runner's shape: a claim never jumps it.
-
-    A runner that asks while it holds a lease never got the answer to its last claim.
-    """
-    if held := held_by(connection, runner.id):
-        return held
+    """The head of the queue, if it has the runner's shape: a claim never jumps it."""
     head = queue.head(connection)
     matches = head and Shape.model_validate(head) == Shape.model_validate(runner)
     return head if matches and runner.retired_at is None else None
@@ -33,9 +28,18 @@ def held_by(connection: Connection, runner_id: str) -> AnyRow | None:
 
 
 def claim(connection: Connection, runner: AnyRow, settings: ServerSettings) -> Assignment | None:
-    if (row := claimable(connection, runner)) is None:
-        return None
-    if row.status == Status.QUEUED:
+    """A runner that holds a lease and has not reported never got the answer to its last claim.
+
+    One that has reported has dropped its attempt. It needs a new lease, or its reports would
+    repeat the old sequence numbers and be taken for duplicates.
+    """
+    row = held_by(connection, runner.id)
+    if row and row.report_sequence:
+        release(connection, row, "its runner dropped it", settings)
+        row = None
+    if row is None:
+        if (row := claimable(connection, runner)) is None:
+            return None
         row = _start_attempt(connection, row, runner, settings)
     return Assignment(
         experiment_id=row.id,
@@ -96,6 +100,8 @@ def record(
     if ready := report.environment:
         each = f"{counted(row.workers, 'worker')} × {counted(ready.threads, 'thread')}"
         logs.write(connection, row.id, f"Training on {ready.device}: {each}, {ready.precision}")
+    if report.notices:
+        logs.write(connection, row.id, *report.notices)
     if report.metrics:
         epochs = row.spec["training"]["epochs"]
         rows = [epoch.model_dump() for epoch in report.metrics]

@@ -191,3 +191,15 @@ def test_runners_that_never_start_fail_the_experiment_they_were_for(desk):
         desk.do(leases.blame_start, shape, "No module named torch", SETTINGS)
     assert desk.row(id).status == "failed"
     assert "No module named torch" in desk.row(id).status_reason
+
+
+def test_a_runner_that_asks_again_after_it_has_reported_starts_a_new_attempt(desk):
+    id, runner = desk.submit(), desk.runner()
+    dropped = desk.claim(runner)
+    desk.report(dropped, 1, [1], saved=1)
+    desk.report(dropped, 2, [2])
+    again = desk.claim(runner)
+    assert desk.report(dropped, 3, [3]) is None
+    desk.report(again, 1, [2], loss=0.5)
+    row = desk.report(again, 2, outcome=Outcome(kind="failed"))
+    assert (row.status, row.attempt, desk.losses(id)) == ("failed", 2, [(1, 1.0), (2, 0.5)])

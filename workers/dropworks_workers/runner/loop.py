@@ -1,5 +1,6 @@
 """What each of a runner's workers does: claim, train, report, and again."""
 
+import time
 from functools import partial
 
 from torch import distributed
@@ -10,27 +11,38 @@ from dropworks.protocol import Assignment, Claim, JobConfig, Outcome
 from dropworks.spec import ExperimentSpec, SpecError
 from dropworks.storage import Storage
 from dropworks.training import Observer, train
+from dropworks.training.hardware import free_gpu_memory
 from dropworks_workers.job import connect
 from dropworks_workers.runner.reporter import Reporter
+
+_PAUSE_SECONDS = 1.0
 
 
 def work(job: JobConfig) -> None:
     leads = not distributed.is_initialized() or distributed.get_rank() == 0
     server = connect(job) if leads else None
     attempt = partial(_attempt, job, Storage(job.storage))
-    while not (claim := _claim(server)).retire:
-        if claim.assignment is None:
-            continue
+    while assignment := _next_assignment(server):
         if server is None:
-            attempt(claim.assignment, None)
+            attempt(assignment, None)
             continue
-        reporter = Reporter(server, claim.assignment, job.stall_seconds)
+        reporter = Reporter(server, assignment, job.stall_seconds)
         try:
-            reporter.finish(attempt(claim.assignment, reporter))
+            reporter.finish(attempt(assignment, reporter))
         except Exception as error:
             # The device or the process group may be broken now, so this runner ends too.
             reporter.finish(Outcome(kind="crashed", reason=f"{type(error).__name__}: {error}"))
             raise
+
+
+def _next_assignment(server: Transport | None) -> Assignment | None:
+    """Wait for work. None when the runner should end."""
+    claim = _claim(server)
+    if not claim.assignment:
+        free_gpu_memory()  # Experiments that follow each other at once keep what is cached.
+    while not (claim.assignment or claim.retire):
+        claim = _claim(server)
+    return claim.assignment
 
 
 def _claim(server: Transport | None) -> Claim:
@@ -40,7 +52,9 @@ def _claim(server: Transport | None) -> Claim:
         try:
             box = [Claim.model_validate_json(server.request("POST", "/claim").content)]
         except ApiError as refusal:
-            box = [Claim(retire=refusal.status < 500)]
+            if refusal.status < 500:
+                raise  # The Job fails with the cause, which its experiment then shows.
+            time.sleep(_PAUSE_SECONDS)
     if distributed.is_initialized():
         distributed.broadcast_object_list(box)
     return box[0]
