@@ -6,6 +6,7 @@ import tempfile
 
 import ray
 from ray.train import RunConfig, ScalingConfig
+from ray.train.v2._internal.exceptions import InsufficientClusterResourcesError
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.train.v2.api.exceptions import TrainingFailedError
 
@@ -40,7 +41,9 @@ def main() -> None:
             trainer.fit()
         except TrainingFailedError as error:
             print(error, file=sys.stderr)
-            say_farewell(connect(config), _fault(str(error)))
+            cause = getattr(error, "controller_failure", None)
+            too_large = isinstance(cause, InsufficientClusterResourcesError)
+            say_farewell(connect(config), _fault(str(error)), too_large=too_large)
             sys.exit(1)
 
 
