@@ -31,5 +31,9 @@ class Settings(BaseSettings):
 
     @property
     def url_file(self) -> Path:
-        """Where the server of this home says which port it took, for as long as it runs."""
+        """It tells scripts which port the server took. A crash leaves it, so clients ignore it."""
         return self.home / "url"
+
+    @property
+    def presence_dir(self) -> Path:
+        return self.home / "servers"

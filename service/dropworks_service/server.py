@@ -6,18 +6,21 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from ipaddress import ip_address
 
 import uvicorn
-from fastapi import FastAPI
-from filelock import FileLock, Timeout
 from sqlalchemy.exc import ArgumentError, DBAPIError
+from starlette.types import ASGIApp
 
+from dropworks.presence import Presence, host_id, token_digest
 from dropworks.storage import Storage
+from dropworks_service import home
 from dropworks_service.api.app import create_app
+from dropworks_service.api.prefix import Prefix
 from dropworks_service.cluster.dispatcher import Dispatcher
 from dropworks_service.cluster.ray_api import RayApi
 from dropworks_service.cluster.supervisor import Supervisor
-from dropworks_service.errors import HomeTaken, StartupError
+from dropworks_service.errors import StartupError
 from dropworks_service.service import Service
 from dropworks_service.settings import ServerSettings
 from dropworks_service.store import cluster, experiments
@@ -35,10 +38,14 @@ def running(
     settings.make_home()
     with ExitStack() as stack:
         embedded = None
-        if trains and not settings.ray_address:
-            _own_home(stack, settings)
+        if embeds := trains and not settings.ray_address:
+            stack.enter_context(home.sole_server(settings))
         listener = stack.enter_context(_listen(host, port))
         local_url = _url_of(listener)
+        # It ends before the port is free for others, and after the database is closed.
+        presence = _presence(settings, listener, trains=trains)
+        sole_host = embeds or settings.uses_sqlite
+        stack.enter_context(home.present(settings, presence, sole_host=sole_host))
         service = _open(settings, (trains and settings.url) or local_url)
         stack.callback(service.database.close)
         if trains and settings.ray_address:
@@ -54,7 +61,7 @@ def running(
         if trains:
             dispatcher = Dispatcher(service)
             _first_look(service, dispatcher, alone=embedded is not None)
-        stack.enter_context(_serving(app, listener))
+        stack.enter_context(_serving(Prefix(app, service.url), listener))
         if trains:
             dispatcher.start()
             stack.callback(dispatcher.stop)
@@ -64,14 +71,6 @@ def running(
             stack.callback(_drain, service)
         stack.callback(service.closing.set)
         yield service
-
-
-def _own_home(stack: ExitStack, settings: ServerSettings) -> None:
-    try:
-        stack.enter_context(FileLock(settings.home / "server.lock", blocking=False))
-    except Timeout:
-        advice = "Use that one, or set DROPWORKS_HOME to another folder."
-        raise HomeTaken(f"A server is already running on {settings.home}. {advice}") from None
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -90,6 +89,20 @@ def _url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
+def _presence(settings: ServerSettings, listener: socket.socket, *, trains: bool) -> Presence:
+    address, port = listener.getsockname()[:2]
+    host, url = socket.gethostname(), _url_of(listener)
+    remote_url = f"http://{host}:{port}" if ip_address(address).is_unspecified else url
+    return Presence(
+        host=host,
+        host_id=host_id(),
+        url=url,
+        remote_url=settings.url or (None if ip_address(address).is_loopback else remote_url),
+        token_digest=token_digest(settings.admin_token()),
+        trains=trains,
+    )
+
+
 def _open(settings: ServerSettings, url: str) -> Service:
     try:
         database = Database(settings.database)
@@ -101,7 +114,10 @@ def _open(settings: ServerSettings, url: str) -> Service:
         raise StartupError(f"Can't open the database: {error.orig}") from None
     try:
         storage = Storage(settings.storage_location)
-        storage.write("dropworks", b"This folder is the storage of a Dropworks server.\n")
+        if not storage.exists(
+            "dropworks"
+        ):  # A full storage must open, so that work can be deleted.
+            storage.write("dropworks", b"This folder is the storage of a Dropworks server.\n")
     except (OSError, ValueError) as error:
         raise StartupError(f"Can't write to DROPWORKS_STORAGE: {error}") from None
     return Service(settings, database, storage, url.rstrip("/"))
@@ -116,7 +132,7 @@ def _first_look(service: Service, dispatcher: Dispatcher, *, alone: bool) -> Non
 
 
 @contextmanager
-def _serving(app: FastAPI, listener: socket.socket) -> Iterator[None]:
+def _serving(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
     config = uvicorn.Config(
         app,
         log_config=None,

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -11,8 +12,9 @@ from urllib.parse import quote
 
 from pydantic import BaseModel
 
+from dropworks.client import local
 from dropworks.client.handles import ExperimentHandle, Handle, SweepHandle, W, blocks, compared
-from dropworks.client.transport import ClientError, Transport
+from dropworks.client.transport import ClientError, Transport, Unreachable
 from dropworks.comparison.results import Comparison
 from dropworks.resources import (
     API,
@@ -39,6 +41,7 @@ Spec = BaseModel | Mapping[str, Any] | PathLike[str] | str
 """A spec, its plain data, or the path of a YAML or JSON file."""
 
 _ID_LENGTH = 12
+_DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
 
 
 def _document(spec: Spec) -> Any:
@@ -57,16 +60,15 @@ class Client:
         self, url: str | None = None, token: str | None = None, *, patience: float = 30
     ) -> None:
         settings = Settings()
-        own_url = None
-        with suppress(FileNotFoundError):
-            own_url = settings.url_file.read_text()
-        url = url or settings.url or own_url or f"http://127.0.0.1:{DEFAULT_PORT}"
+        url = url or settings.url
         token = token or (settings.token.get_secret_value() if settings.token else None)
-        # This home's token goes to this home's server only: a port may be another user's.
-        if token is None and url.replace("//localhost:", "//127.0.0.1:").rstrip("/") == own_url:
-            with suppress(FileNotFoundError):
-                token = settings.token_file.read_text()
-        self.transport = Transport(url, token, patience)
+        if url and not local.is_local(settings, url, token):
+            self.transport = Transport(url, token, patience)
+        else:
+            locate = partial(local.locate, settings, url, token)
+            with suppress(Unreachable):  # The server may yet start.
+                url, _ = locate()
+            self.transport = Transport(url or _DEFAULT_URL, None, patience, locate)
 
     def __enter__(self) -> Self:
         return self

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from dropworks.client import ApiError, Client, Handle, Unreachable
+from dropworks.resources import API
 from dropworks.settings import Settings
 from dropworks_service.cli.terminal import err
 from dropworks_service.errors import HomeTaken, StartupError
@@ -21,7 +22,7 @@ WorkId = Annotated[
 def _is_up(client: Client) -> bool:
     try:
         with suppress(ApiError):
-            client.transport.request("GET", "/", retry=False)
+            client.transport.request("GET", f"{API}/tokens", retry=False)
     except Unreachable:
         return False
     return True
@@ -44,7 +45,7 @@ def connect(*, trains: bool = False) -> Iterator[Client]:
     with ExitStack() as stack:
         while True:
             client = stack.enter_context(Client(patience=10))
-            if settings.url or (settings.url_file.exists() and _is_up(client)):
+            if settings.url or _is_up(client):
                 break
             try:
                 client = _stand_in(stack, trains=trains)

@@ -17,7 +17,7 @@ from dropworks_service.api.dependencies import (
 )
 from dropworks_service.errors import Forbidden
 from dropworks_service.pages import codes
-from dropworks_service.pages.rendering import render
+from dropworks_service.pages.rendering import render, root
 from dropworks_service.service import Service
 from dropworks_service.store import sessions
 
@@ -27,16 +27,18 @@ _MAX_FORM_BYTES = 32 * 1024
 _LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 
-def form(status: int, destination: str = "/", fault: str | None = None) -> Response:
-    return render("login", status, destination=destination, fault=fault)
+def form(
+    request: Request, status: int, destination: str = "/", fault: str | None = None
+) -> Response:
+    return render(request, "login", status, destination=destination, fault=fault)
 
 
 @router.get("/login")
 def open_link(request: Request, service: TheService, code: str | None = None) -> Response:
     if code is None:
-        return form(200)
+        return form(request, 200)
     if not codes.is_valid(code, service.settings.admin_token()):
-        return form(401, fault="This link has expired, or it is another server's.")
+        return form(request, 401, fault="This link has expired, or it is another server's.")
     return _begin(request, service, request.app.state.admin_digest, "/")
 
 
@@ -47,7 +49,7 @@ async def log_in(request: Request, service: TheService) -> Response:
     wanted, digest = fields.get("next", ""), credentials.digest(fields.get("token", "").strip())
     destination = wanted if _LOCAL_PATH.fullmatch(wanted) else "/"
     if await owner_of(request, service, digest) is None:
-        return form(401, destination, "This token is unknown or revoked.")
+        return form(request, 401, destination, "This token is unknown or revoked.")
     return await run_in_threadpool(_begin, request, service, digest, destination)
 
 
@@ -57,8 +59,8 @@ def log_out(request: Request, service: TheService) -> Response:
         raise Forbidden("Logging out needs this server's `Origin` header.")
     with service.database.write(announce=False) as connection:
         sessions.end(connection, session_secrets(request))
-    response = RedirectResponse("/login", 303)
-    response.delete_cookie(_cookie_name(request))
+    response = RedirectResponse(f"{root(request)}/login", 303)
+    response.delete_cookie(_cookie_name(request), _cookie_path(request))
     return response
 
 
@@ -66,12 +68,20 @@ def _begin(request: Request, service: Service, token_digest: str, destination: s
     with service.database.write(announce=False) as connection:
         sessions.end(connection, session_secrets(request))
         secret = sessions.begin(connection, token_digest)
-    response = RedirectResponse(destination, 303, {"Cache-Control": "no-store"})
+    response = RedirectResponse(root(request) + destination, 303, {"Cache-Control": "no-store"})
     # Behind a proxy that ends TLS, only the public URL says that the browser uses it.
-    secure = request.url.scheme == "https" or service.url == f"https://{request.url.netloc}"
+    public = f"{service.url}/".startswith(f"https://{request.url.netloc}/")
+    secure, path = request.url.scheme == "https" or public, _cookie_path(request)
     name, seconds = _cookie_name(request), sessions.LIFETIME_SECONDS
-    response.set_cookie(name, secret, seconds, secure=secure, httponly=True, samesite="lax")
+    response.set_cookie(
+        name, secret, seconds, path=path, secure=secure, httponly=True, samesite="lax"
+    )
     return response
+
+
+def _cookie_path(request: Request) -> str:
+    """Other applications behind the same proxy must not be sent the session."""
+    return root(request) or "/"
 
 
 def _cookie_name(request: Request) -> str:

@@ -4,8 +4,9 @@ import re
 from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
+from urllib.parse import quote
 
-from fastapi import Response
+from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -38,8 +39,18 @@ def _map_style_ids() -> list[str]:
     return re.findall(r'getElementById\("([0-9a-f]{64})"\)', PLOTLY_FILE.read_text("utf-8"))
 
 
-def render(template: str, status: int = 200, **context: object) -> Response:
-    context |= {"plotly_url": PLOTLY_URL, "map_style_ids": _map_style_ids}
+def root(request: Request) -> str:
+    """What stands before each of the server's paths in a browser's address: "" or a prefix."""
+    return quote(request.scope.get("root_path", ""))
+
+
+def route_path(request: Request) -> str:
+    path: str = request.scope["path"]
+    return path.removeprefix(request.scope.get("root_path", ""))
+
+
+def render(request: Request, template: str, status: int = 200, **context: object) -> Response:
+    context |= {"root": root(request), "plotly_url": PLOTLY_URL, "map_style_ids": _map_style_ids}
     text = _TEMPLATES.get_template(f"{template}.html").render(context)
     challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
     return HTMLResponse(text, status, _HEADERS | challenge)

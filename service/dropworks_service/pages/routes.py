@@ -1,6 +1,7 @@
 """Which page stands at which address."""
 
 from collections.abc import Awaitable, Callable
+from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.responses import FileResponse
@@ -10,7 +11,7 @@ from dropworks_service.api.dependencies import Bearer, TheService, authenticate
 from dropworks_service.api.problems import problem
 from dropworks_service.errors import Unauthorized
 from dropworks_service.pages import login
-from dropworks_service.pages.rendering import PLOTLY_FILE, PLOTLY_URL, STATIC, render
+from dropworks_service.pages.rendering import PLOTLY_FILE, PLOTLY_URL, STATIC, render, route_path
 
 PAGES = {
     "/": "history",
@@ -28,12 +29,12 @@ router = APIRouter()
 
 def _page(name: str) -> Callable[..., Awaitable[Response]]:
     async def get_page(request: Request, service: TheService, bearer: Bearer) -> Response:
-        path, query = request.url.path, request.url.query
+        path, query = quote(route_path(request)), request.url.query
         try:
             owner = await authenticate(request, service, bearer)
         except Unauthorized:
-            return login.form(401, f"{path}?{query}" if query else path)
-        return render(name, script=name, owner=owner, path=path)
+            return login.form(request, 401, f"{path}?{query}" if query else path)
+        return render(request, name, script=name, owner=owner, path=path)
 
     return get_page
 
@@ -57,8 +58,8 @@ def get_plotly() -> Response:
 
 
 def _not_found(request: Request, _: Exception) -> Response:
-    if "text/html" in request.headers.get("accept", "") and not request.url.path.startswith(API):
-        return render("missing", 404)
+    if "text/html" in request.headers.get("accept", "") and not route_path(request).startswith(API):
+        return render(request, "missing", 404)
     return problem(404, "There is no such route. /docs lists them.")
 
 

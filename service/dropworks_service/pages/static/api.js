@@ -1,8 +1,9 @@
 // Talking to the REST API: single requests, polling, and server-sent events.
 
+import { ROOT } from "./address.js";
 import { byId } from "./dom.js";
 
-export const API = "/api/v1";
+export const API = `${ROOT}/api/v1`;
 const RETRY_MS = 2000;
 const RECONNECT_MS = 700;
 

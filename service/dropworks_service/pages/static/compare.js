@@ -1,5 +1,6 @@
 // Any experiments, compared. The address lists them, with the baseline's first.
 
+import { ROOT } from "./address.js";
 import { Refusal, get, poll } from "./api.js";
 import { showComparison } from "./comparison.js";
 import { byId, empty, fill, h } from "./dom.js";
@@ -8,7 +9,7 @@ const query = new URLSearchParams(location.search);
 const ids = query.getAll("experiment");
 
 function nothing(text) {
-  byId("main").replaceChildren(empty("Nothing to compare", text, h("a.button", { href: "/" }, "Go to the experiments")));
+  byId("main").replaceChildren(empty("Nothing to compare", text, h("a.button", { href: `${ROOT}/` }, "Go to the experiments")));
 }
 
 async function refresh() {

@@ -1,5 +1,6 @@
 // A comparison on a page: the verdict, the ranking and the figures.
 
+import { ROOT } from "./address.js";
 import { byId, figures, fill, h, table } from "./dom.js";
 import { curves, intervals, palette, parameters } from "./figures.js";
 import { METRICS, NOTHING, duration, margin, plain, plural, signed } from "./format.js";
@@ -9,7 +10,7 @@ const [metric, logarithmic] = ["metric", "logarithmic"].map(byId);
 const MAX_RUN_LINKS = 5;
 let latest;
 
-const runLink = (id, text) => h("a", { href: `/experiments/${id}`, title: id }, text);
+const runLink = (id, text) => h("a", { href: `${ROOT}/experiments/${id}`, title: id }, text);
 
 function runLinks(ids) {
   const links = ids.map((id, index) => [runLink(id, index + 1), " "]);

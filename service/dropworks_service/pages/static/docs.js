@@ -1,8 +1,9 @@
 // The API's reference, from its OpenAPI document.
 
+import { ROOT } from "./address.js";
 import { byId, fill, h, table } from "./dom.js";
 
-const api = await (await fetch("/openapi.json")).json();
+const api = await (await fetch(`${ROOT}/openapi.json`)).json();
 const LIMITS = { minimum: "≥", exclusiveMinimum: ">", maximum: "≤", exclusiveMaximum: "<", default: "default" };
 
 const prose = (text = "") => text.split("`").map((part, index) => (index % 2 ? h("code", part) : part));

@@ -1,7 +1,8 @@
 // One experiment: its figures and its live curves.
 
+import { ROOT } from "./address.js";
 import { API, isActive, newKey, post } from "./api.js";
-import { byId, confirm, empty, figures, fill, h, pairs } from "./dom.js";
+import { byId, confirm, empty, figures, fill, h, pairs, table } from "./dom.js";
 import { count, duration, plain, plural } from "./format.js";
 import { COLOURS, axis, epochAxis, measureAxis, show } from "./plots.js";
 import { path, present } from "./work.js";
@@ -11,7 +12,7 @@ function fork(work) {
   const changes = h("textarea.mono", { rows: 4, "aria-label": "Changes", spellcheck: "false" }, `training: {epochs: ${2 * work.spec.training.epochs}}`);
   const body = [h("p", "A new experiment starts from this one's checkpoint, with these changes."), changes];
   confirm("Fork this experiment", body, "Fork it", async () => {
-    location.assign(`/experiments/${(await post(`${path}/fork`, changes.value, key)).id}`);
+    location.assign(`${ROOT}/experiments/${(await post(`${path}/fork`, changes.value, key)).id}`);
   });
 }
 
@@ -66,10 +67,23 @@ function environment({ device, threads, precision, versions, data_fingerprint })
   ]);
 }
 
+/** What was read. A data set may have thousands of classes, so the tables fold away. */
+function data({ classes, train, val, test, train_counts, val_counts, test_counts, left_out }) {
+  const split = (title, counts) => ({ title, kind: "number", cell: (index) => count(counts[index]) });
+  const byClass = [{ title: "Class", kind: "wide", cell: (index) => classes[index] }, split("Training", train_counts), split("Validation", val_counts), split("Test", test_counts)];
+  const omitted = [{ title: "Left out", kind: "wide", cell: (each) => each.name }, { title: "Why", kind: "wide", cell: (each) => each.reason }];
+  return h("section.card", { "aria-label": "Data" },
+    h("h2", "Data"),
+    h("details.entry",
+      h("summary", `${count(classes.length)} classes`, h("span.muted", `${count(train)} training, ${count(val)} validation and ${count(test)} test examples`)),
+      table(byClass, [...classes.keys()])),
+    left_out.length > 0 && h("details.entry", h("summary", `${count(left_out.length)} left out`), table(omitted, left_out)));
+}
+
 present({
   facts: (work) => [
-    work.sweep_id && h("a", { href: `/sweeps/${work.sweep_id}` }, "part of a sweep"),
-    work.forked_from && h("a", { href: `/experiments/${work.forked_from}` }, `forked from ${work.forked_from}`),
+    work.sweep_id && h("a", { href: `${ROOT}/sweeps/${work.sweep_id}` }, "part of a sweep"),
+    work.forked_from && h("a", { href: `${ROOT}/experiments/${work.forked_from}` }, `forked from ${work.forked_from}`),
     work.attempt > 1 && h("span", `attempt ${work.attempt}`),
   ],
   actions: (work, epochs) => [
@@ -81,6 +95,8 @@ present({
     const progress = isActive(work) && work.total_steps && h("progress", { value: work.step, max: work.total_steps, "aria-label": "Steps" });
     fill(byId("figures"), epochs.length ? h("div.card", headline(work, epochs)) : noCurves(work), progress);
     fill(byId("environment"), work.environment && environment(work.environment));
+    // It never changes, and thousands of rows are too many to compare at each redraw.
+    if (work.data && !byId("data").firstChild) fill(byId("data"), data(work.data));
     show(byId("plots"), curves(epochs));
   },
 });

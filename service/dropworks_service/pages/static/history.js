@@ -1,10 +1,11 @@
 // The history of experiments or of sweeps. The address holds the filter, the order and the page.
 
+import { PATH, ROOT } from "./address.js";
 import { API, get, poll } from "./api.js";
 import { badge, byId, empty, fill, h, refusal, table } from "./dom.js";
 import { NOTHING, count, inline, moment, plain, plural, took } from "./format.js";
 
-const noun = location.pathname === "/sweeps" ? "sweep" : "experiment";
+const noun = PATH === "/sweeps" ? "sweep" : "experiment";
 const form = byId("query");
 const ticked = new Set(history.state?.ticked); // in order: the first is the baseline
 const query = () => new URLSearchParams(location.search);
@@ -78,7 +79,7 @@ const OWN_COLUMNS = {
 const columns = () => [
   ...(noun === "experiment" ? [{ title: "", kind: "narrow", cell: tick }] : []),
   column("Name", "name", ({ id, name, spec }) =>
-    [h("a", { href: `/${noun}s/${id}` }, name), spec.tags.map((tag) => h("span.tag", tag))], "wide"),
+    [h("a", { href: `${ROOT}/${noun}s/${id}` }, name), spec.tags.map((tag) => h("span.tag", tag))], "wide"),
   column("Status", "status", status),
   ...OWN_COLUMNS[noun](),
   { title: "Took", kind: "number muted", cell: (work) => took(work) || NOTHING },
@@ -93,7 +94,7 @@ function listing({ items, next_page_token }) {
   if (!items.length) {
     const example = `examples/digits${noun === "sweep" ? "-sweep" : ""}.yaml`;
     const text = ["Submit one here, or with ", h("code", `dropworks run ${example}`), "."];
-    return empty(`No ${noun}s yet`, text, h("a.button", { href: `/submit?example=${noun}` }, "Try an example"));
+    return empty(`No ${noun}s yet`, text, h("a.button", { href: `${ROOT}/submit?example=${noun}` }, "Try an example"));
   }
   const paging = h("span.actions",
     query().has("page_token") && link("a.button", {}, "First page"),
@@ -134,7 +135,7 @@ form.onsubmit = (event) => {
   go(Object.fromEntries(new FormData(form)));
 };
 byId("compare")?.addEventListener("click", () =>
-  location.assign(`/compare?${new URLSearchParams([...ticked].map((id) => ["experiment", id]))}`));
+  location.assign(`${ROOT}/compare?${new URLSearchParams([...ticked].map((id) => ["experiment", id]))}`));
 addEventListener("popstate", arrive);
 await arrive();
 setTimeout(() => poll(refresh), 2000);

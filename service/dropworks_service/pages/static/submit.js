@@ -1,5 +1,6 @@
 // Writing a spec and submitting it.
 
+import { ROOT } from "./address.js";
 import { get, newKey, post } from "./api.js";
 import { byId, fill, h, pairs, refusal } from "./dom.js";
 import { yaml } from "./format.js";
@@ -54,7 +55,7 @@ form.onsubmit = async (event) => {
   const route = isSweep() ? "/sweeps" : "/experiments";
   send.disabled = true;
   try {
-    location.assign(`${route}/${(await post(route, text.value, key)).id}`);
+    location.assign(`${ROOT}${route}/${(await post(route, text.value, key)).id}`);
     key = newKey();
   } catch (error) {
     fill(byId("problems"), error.errors?.length ? problems(error.errors) : refusal(error));

@@ -1,5 +1,6 @@
 // One sweep: its progress, and its comparison as it takes shape.
 
+import { ROOT } from "./address.js";
 import { get, isActive, poll } from "./api.js";
 import { showComparison } from "./comparison.js";
 import { byId, fill, h } from "./dom.js";
@@ -24,7 +25,7 @@ present({
   facts: (work) => {
     const filter = new URLSearchParams({ filter: `sweep_id = '${work.id}'` });
     const done = work.finished_at ? plural(ended(work), "run") : `${count(ended(work))} of ${plural(work.total_experiments, "run")} ended`;
-    return [h("span", `${work.spec.search} of ${plural(work.configurations, "configuration")}`), h("a", { href: `/?${filter}` }, done)];
+    return [h("span", `${work.spec.search} of ${plural(work.configurations, "configuration")}`), h("a", { href: `${ROOT}/?${filter}` }, done)];
   },
   show(work) {
     const first = !sweep;

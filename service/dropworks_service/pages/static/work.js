@@ -1,12 +1,13 @@
 // What the pages of experiments and sweeps share: the heading, the actions, the log and the spec.
 
+import { PATH, ROOT } from "./address.js";
 import { Refusal, follow, isActive, post, request } from "./api.js";
 import { badge, byId, confirm, empty, fill, h, toast } from "./dom.js";
 import { moment, took, yaml } from "./format.js";
 
-export const path = location.pathname;
+export const path = PATH;
 const isSweep = path.startsWith("/sweeps");
-const [noun, list] = isSweep ? ["sweep", "/sweeps"] : ["experiment", "/"];
+const [noun, list] = isSweep ? ["sweep", `${ROOT}/sweeps`] : ["experiment", `${ROOT}/`];
 const MAX_LOG_LINES = 5000;
 const REDRAW_MS = 120;
 
@@ -22,7 +23,7 @@ function actions(work, extra) {
     });
   return h("div.actions",
     work.links.dashboard && h("a.button", { href: work.links.dashboard, target: "_blank" }, "Ray dashboard"),
-    h("a.button", { href: `/submit?${noun}=${work.id}` }, "Edit a copy"),
+    h("a.button", { href: `${ROOT}/submit?${noun}=${work.id}` }, "Edit a copy"),
     extra,
     isActive(work) && button("Pause", send("pause")),
     work.status === "paused" && button("Resume", send("resume"), ".primary"),
