@@ -41,7 +41,7 @@ def metadata(content: bytes) -> dict[str, str]:
 def checked(blocks: Iterable[bytes], name: object, advice: str = RETRAIN) -> Iterator[Buffer]:
     """Pass a file's blocks on, and raise `DamagedFile` before the end if it is not whole.
 
-    Files of release 0.1.0 have no checksum, so only their header and their length are checked.
+    Files of format version 1 have no checksum, so only their header and their length are checked.
     """
     blocks, start = iter(blocks), b""
     for first in blocks:
@@ -50,10 +50,11 @@ def checked(blocks: Iterable[bytes], name: object, advice: str = RETRAIN) -> Ite
             break
     try:
         end, header = _header_end(start), _header(start)
-        expected = header.pop("__metadata__", {}).get(KEY)
+        described = header.pop("__metadata__")
+        expected = None if described["version"] == "1" else described[KEY]
         length = end + max((tensor["data_offsets"][1] for tensor in header.values()), default=0)
     except (ValueError, LookupError, TypeError, AttributeError):
-        cause = "its header is damaged, or it is no safetensors file"
+        cause = "its header is damaged, or it is not a file of Dropworks"
         raise DamagedFile(f"{name} can't be read: {cause}. {advice}") from None
     digest = hashlib.sha256(start[:end].replace(_entry(expected), _entry(BLANK)))
     size = end

@@ -8,6 +8,7 @@ from dropworks.records import Checkpoint
 from dropworks.resources import Status
 from dropworks.spec import ExperimentSpec, Problem, SpecError
 from dropworks.words import shown
+from dropworks_service import datasets
 from dropworks_service.errors import Conflict
 from dropworks_service.service import Service
 from dropworks_service.store import experiments, files, states, tables
@@ -37,6 +38,7 @@ def fork(service: Service, source_id: str, submission: Submission) -> AnyRow:
     changes = {} if submission.document is None else submission.document
     spec = changed_spec(source.spec, changes)
     _check(source, spec, start)
+    datasets.check_named(service, [spec])
 
     # The fork gets a copy, so that either of the two can be deleted.
     fork_id = states.new_id(tables.experiments)

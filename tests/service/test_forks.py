@@ -4,6 +4,7 @@ from dropworks.spec import ExperimentSpec
 from dropworks_service.forks import changed_spec
 
 DATA = {"dataset": {"name": "cifar10"}}
+SWIN = {"model": {"name": "timm/swin_tiny_patch4_window7_224"}}
 
 
 @pytest.mark.parametrize(
@@ -11,6 +12,9 @@ DATA = {"dataset": {"name": "cifar10"}}
     [
         ({"dropout": {"method": "none"}}, {"dropout": {"method": "standard"}}),
         ({"dropout": {"method": "malicious"}}, {"dropout": {"method": "none"}}),
+        ({"dropout": {"samples": 8}}, {"dropout": {"method": "none"}}),
+        (SWIN, SWIN | {"dropout": {"method": "none"}}),
+        (SWIN | {"dropout": {"method": "none"}}, SWIN | {"dropout": {"method": "standard"}}),
         ({}, {"dropout": {"samples": 8}}),
         ({}, {"optimizer": {"name": "sgd"}}),
         (

@@ -57,8 +57,8 @@ class Run:
         only where their specs ask for different ones, or else the data has changed between them.
         """
         ours, theirs = self.environment, other.environment
-        assert ours
-        assert theirs
+        if ours is None or theirs is None:
+            return None
         if ours.recipe != theirs.recipe:
             return "other recipe"
         if ours.data_fingerprint == theirs.data_fingerprint:

@@ -31,8 +31,7 @@ def set_backbone_dropout(network: Network, ratio: float | Literal["auto"], image
     Dropout takes many forms, some of them inside a `forward`. So a trial on `images` finds the
     modules that draw random numbers, and those to be turned off are kept in evaluation mode.
     """
-    if ratio not in ("auto", 0):
-        _set_ratios(network.trunk, ratio)
+    changed = _set_ratios(network.trunk, ratio) if ratio != "auto" and ratio > 0 else None
     network.keep_in_eval(layer for layer in network.head.modules() if _is_dropout(layer))
     draws = _draws(network, images)
     off = [
@@ -46,7 +45,7 @@ def set_backbone_dropout(network: Network, ratio: float | Literal["auto"], image
             f"dropout.backbone can't be 0: {type(remaining[0].module).__name__} draws random "
             "numbers even in evaluation mode. Pass training=self.training to its dropout"
         )
-    if ratio not in ("auto", 0) and len(off) == len(draws):
+    if changed is not None and changed <= set(off):
         raise ExperimentError(
             f"dropout.backbone: {ratio:g} would have no effect, since the backbone has no dropout "
             "layers of its own: leave it out"
@@ -57,8 +56,8 @@ def _is_dropout(module: nn.Module) -> bool:
     return isinstance(module, _DROPOUT_LAYERS)
 
 
-def _set_ratios(trunk: nn.Module, ratio: float) -> None:
-    """Drop-path grows with depth, so it keeps that shape and reaches `ratio` at its deepest."""
+def _set_ratios(trunk: nn.Module, ratio: float) -> set[nn.Module]:
+    """Give the layers that were set. Drop-path grows with depth, up to `ratio` at its deepest."""
     paths = [
         (module, name)
         for module in trunk.modules()
@@ -67,11 +66,13 @@ def _set_ratios(trunk: nn.Module, ratio: float) -> None:
     deepest = max((getattr(module, name) for module, name in paths), default=0)
     for module, name in paths:
         setattr(module, name, ratio * getattr(module, name) / deepest if deepest else ratio)
-    for module in trunk.modules():
-        if isinstance(module, _DROPOUT_LAYERS):
-            module.p = ratio
-        elif isinstance(module, nn.MultiheadAttention):
-            module.dropout = ratio
+    layers = [(module, "p") for module in trunk.modules() if _is_dropout(module)]
+    layers += [
+        (each, "dropout") for each in trunk.modules() if isinstance(each, nn.MultiheadAttention)
+    ]
+    for module, name in layers:
+        setattr(module, name, ratio)
+    return {module for module, _ in paths + layers}
 
 
 def _draws(network: Network, images: Tensor) -> list[_Draw]:

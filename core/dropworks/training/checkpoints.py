@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from dropworks import checksums, tensorfile
+from dropworks.data.progress import Progress
 from dropworks.errors import ExperimentError
 from dropworks.recipe import RECIPE, continued
 from dropworks.records import Checkpoint, EpochMetrics
@@ -63,11 +64,11 @@ class Saved:
     tensors: dict[str, Tensor]
 
     @classmethod
-    def read(cls, storage: "Storage | None", key: str) -> Self:
+    def read(cls, storage: "Storage | None", key: str, progress: Progress) -> Self:
         if storage is None:
             raise ExperimentError(f"resuming from {key} needs the storage that holds it")
         try:
-            content = storage.read(key)
+            content = storage.read(key, progress=progress)
         except FileNotFoundError:
             message = f"the checkpoint {key} is not in the storage. {checksums.RETRAIN}"
             raise ExperimentError(message) from None
@@ -159,10 +160,17 @@ class Checkpoints:
     """Writes a run's checkpoints, each under a name of its own."""
 
     def __init__(
-        self, state: State, team: Team, storage: "Storage | None", folder: str, *, prune: bool
+        self,
+        state: State,
+        team: Team,
+        storage: "Storage | None",
+        folder: str,
+        progress: Progress,
+        *,
+        prune: bool,
     ) -> None:
         self._state, self._team, self._storage, self._folder = state, team, storage, folder
-        self._prune = prune
+        self._progress, self._prune = progress, prune
         self.latest: Checkpoint | None = None
         self._written_at = time.perf_counter()
         size = sum(tensor.nbytes for tensor in state.tensors().values())
@@ -187,7 +195,8 @@ class Checkpoints:
         keys, owned = zip(*self._team.gather((f"{self._folder}/{name}", own)), strict=True)
         with self._team.together():
             if self._team.leads:
-                self._storage.write(keys[0], self._state.encode(list(owned)))
+                content = self._state.encode(list(owned))
+                self._storage.write(keys[0], content, progress=self._progress)
                 if self._prune and previous:
                     self._storage.delete(previous.key)
         self.latest, self._written_at = Checkpoint(key=keys[0], **place), time.perf_counter()

@@ -107,7 +107,7 @@ def _run(
         saved = None
         if resume is not None:
             told.on_activity("Reading the checkpoint")
-            saved = Saved.read(storage, resume)
+            saved = Saved.read(storage, resume, told.on_activity)
         # A run keeps the size that it began with, also where the default has changed since.
         size = spec.dataset.image_size or (saved.header.image_size if saved else image_size(spec))
         networks: list[Network] = []
@@ -145,7 +145,9 @@ def _run(
         state = State(Step(model.to(device), team, precision, capturable=capture), data.fingerprint)
         resumed = saved and state.restore(saved, team.rank)
         del saved
-        checkpoints = Checkpoints(state, team, storage, folder, prune=observer is None)
+        checkpoints = Checkpoints(
+            state, team, storage, folder, told.on_activity, prune=observer is None
+        )
         loop = Loop(state, data, team, checkpoints, told, capture=capture)
         environment = hardware.describe(spec, device, precision, data, state.recipe)
     if len(set(team.gather(data.fingerprint))) > 1:
@@ -167,7 +169,7 @@ def _run(
         with team.together():
             if team.leads:
                 told.on_activity("Writing the model")
-                storage.write(model_key, model.to_bytes())
+                storage.write(model_key, model.to_bytes(), progress=told.on_activity)
     return Result(
         loop.metrics, summary, environment, model, model_key, checkpoints.latest or resumed
     )

@@ -10,7 +10,8 @@ from dropworks import checksums
 from dropworks.records import EpochMetrics
 from dropworks.resources import Experiment, HistoryQuery, Items, Page, Status
 from dropworks.spec import ExperimentSpec
-from dropworks_service import forks
+from dropworks_service import datasets, forks
+from dropworks_service.api import streaming
 from dropworks_service.api.dependencies import (
     Id,
     Owner,
@@ -30,6 +31,7 @@ router = APIRouter(prefix="/experiments", tags=["experiments"])
 def submit_experiment(service: TheService, submission: TheSubmission) -> Experiment:
     """Queue a spec, sent as JSON or YAML."""
     spec, can_grow = ExperimentSpec.parse(submission.document), service.settings.cluster_can_grow
+    datasets.check_named(service, [spec])
     with service.database.write() as connection:
         row = submission.once(
             connection,
@@ -52,11 +54,12 @@ def get_experiment(service: TheService, id: Id) -> Experiment:
     return EXPERIMENTS.get(service, id)
 
 
-@router.get("/{id}/metrics")
-def get_metrics(service: TheService, id: Id) -> Items[EpochMetrics]:
+@router.get("/{id}/metrics", response_model=Items[EpochMetrics])
+def get_metrics(service: TheService, id: Id) -> StreamingResponse:
     """One item for each epoch."""
     with service.database.read() as connection:
-        return Items(items=experiments.curve(connection, experiments.get(connection, id).id))
+        experiments.get(connection, id)
+    return streaming.items(service, streaming.curve_pages(service, id))
 
 
 @router.get(

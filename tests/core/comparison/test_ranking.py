@@ -144,16 +144,52 @@ def test_data_that_changed_under_its_name_is_not_compared():
 
 
 @pytest.mark.parametrize(
-    ("params", "compared"),
+    ("params", "data", "compared"),
     [
-        ({"dataset.train_limit": 500}, True),
-        ({"dataset.test_limit": 50}, False),
-        ({"dataset.name": "mnist"}, False),
+        ({"dataset.train_limit": 500}, "baa", True),
+        ({"dataset.train_limit": 500}, "bba", False),
+        ({"dataset.test_limit": 50}, "aab", True),
+        ({"dataset.image_size": 16}, "aaa", True),
+        ({"dataset.image_size": 16}, "bbb", False),
+        ({"dataset.augment.flip": True}, "baa", False),
+        ({"dataset.name": "mnist", "dataset.train_limit": 500}, "baa", False),
     ],
 )
-def test_only_the_training_side_of_the_data_may_vary(params, compared):
-    rows = ranked(group(2, [0.5] * 3, data="b", params=params)).items
+def test_a_difference_needs_equal_held_out_examples_and_the_training_data_asked_for(
+    params, data, compared
+):
+    rows = ranked(group(2, [0.5] * 3, data=data, params=params)).items
     assert (rows[1].difference is not None) == compared
+
+
+@pytest.mark.parametrize(
+    ("fresh_data", "outcome"), [("aa", "better"), ("bb", "undecided"), ("ab", "undecided")]
+)
+def test_a_confirmation_gives_no_verdict_across_a_change_of_the_data(fresh_data, outcome):
+    challenger = group(8, [0.1] * 3, [0.10, 0.11, 0.12], data=fresh_data[0])
+    baseline = group(1, [0.3] * 3, [0.3] * 3, data=fresh_data[1])
+    searched = [group(1, [0.3] * 3), group(8, [0.1] * 3)]
+    verdict = compare(searched, Question(), confirmation=(challenger, baseline)).verdict
+    assert verdict.outcome == outcome
+    assert ("the data changed" in verdict.sentence) == (outcome == "undecided")
+
+
+def test_runs_of_different_recipes_are_neither_pooled_nor_paired():
+    runs = [run(seed, 0.3, recipe="1") for seed in (0, 1)] + [run(seed, 0.1) for seed in (0, 1, 2)]
+    comparison = compare(group_runs(runs), Question())
+    rows = [(row.label, row.n, row.not_comparable) for row in comparison.items]
+    assert rows == [("recipe=1", 2, None), ("recipe=2", 3, "other recipe")]
+    assert comparison.verdict.outcome == "undecided"
+    mixed = ranked(group(2, [0.4, 0.4, run(2, 0.0, recipe="1+2")])).items[1]
+    assert (mixed.n, mixed.mean) == (2, pytest.approx(0.4))
+    assert "recipe 1+2" in mixed.left_out[0].reason
+
+
+def test_a_precision_that_came_out_differently_by_node_is_shown():
+    comparison = ranked(group(2, [0.4, 0.4, run(2, 0.4, precision="bfloat16")]))
+    assert comparison.items[1].precisions == ["bfloat16", "float32"]
+    assert "bfloat16 for samples=2; float32 for samples=1, samples=2" in comparison.notes[-1]
+    assert "precision" not in " ".join(ranked(group(2, [0.4] * 3)).notes)
 
 
 def test_runs_without_a_validation_split_are_not_ranked():

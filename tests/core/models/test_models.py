@@ -1,6 +1,7 @@
 import math
 import subprocess
 import sys
+from itertools import combinations
 from unittest import mock
 
 import pytest
@@ -20,7 +21,8 @@ from tests.core.training.runs import small
 
 METHODS = {
     "none": {"method": "none"},
-    "samples": {"samples": 3},
+    "standard": {},
+    "samples": {"samples": 2},
     "dropconnect": {"method": "dropconnect", "samples": 2},
     "malicious": {"method": "malicious", "samples": 2, "schedule": {"kind": "periodic"}},
 }
@@ -28,15 +30,22 @@ FEW = {"train_limit": 10, "test_limit": 10, "validation": 0}
 ONE_STEP = {"epochs": 1}
 
 
-@pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(
     "name", [name.replace("<name>", "test_resnet") for name in catalog.models()]
 )
-def test_every_model_trains_with_every_method(name, method):
-    dataset = FEW | {"augment": {"flip": True}}
-    result = train(small(name, dataset=dataset, dropout=METHODS[method], training=ONE_STEP))
-    assert result.summary.train_loss == pytest.approx(math.log(10), abs=1.5)
-    assert result.summary.step == 1
+def test_every_method_and_the_optimizer_change_every_model(name):
+    def layers(method, lr=0.01):
+        """The first and the last weights after one step of SGD from the same start."""
+        optimizer = {"name": "sgd", "lr": lr, "weight_decay": 0}
+        sections = {"dataset": FEW, "training": ONE_STEP, "optimizer": optimizer}
+        result = train(small(name, dropout=METHODS[method], **sections))
+        assert result.summary.train_loss == pytest.approx(math.log(10), abs=1.5)
+        weights = [weight for weight in result.model.parameters() if weight.ndim > 1]
+        return weights[0], weights[-1]
+
+    trained = {method: layers(method) for method in METHODS} | {"untrained": layers("none", 1e-30)}
+    for (one, ours), (other, theirs) in combinations(trained.items(), 2):
+        assert not any(map(torch.equal, ours, theirs)), f"{one} trains as {other} does"
 
 
 def test_vgg16_takes_a_step_with_16_samples():
@@ -78,6 +87,7 @@ def test_the_catalog_needs_no_torch():
         ({"name": "timm/resnet18"}, "own", 224),
         ({"name": "timm/resnet18.a1_in1k", "pretrained": True}, "cifar10", 224),
         ({"name": "timm/test_vit"}, "cifar10", 160),
+        ({"name": "timm/inception_v3"}, "digits", 96),
     ],
 )
 def test_a_timm_model_chooses_the_size_that_the_spec_leaves_open(model, dataset, size):
@@ -89,6 +99,7 @@ def test_a_timm_model_chooses_the_size_that_the_spec_leaves_open(model, dataset,
     [
         ("timm/resnet_18", None, "no model 'resnet_18': did you mean 'resnet18'"),
         ("timm/resnet18.a1_in1", None, "did you mean 'resnet18.a1_in1k'"),
+        ("timm/vit_tiny_patch16_224", 28, r"not see the bottom and right of 28x28 .* try 32"),
         ("timm/test_convnext", 8, r"can't be built for 8x8 images: check dataset\.image_size"),
     ],
 )

@@ -150,3 +150,24 @@ def test_shapes_that_could_mean_either_need_to_be_told():
         multi_sample_loss(outputs, target, loss)
     expected = sum(loss(sample, target) for sample in outputs) / 8
     torch.testing.assert_close(multi_sample_loss(outputs, target, loss, sampled=True), expected)
+
+
+class Weighted(nn.Module):
+    def forward(self, features, weights, scale=None):
+        return features * weights * (1 if scale is None else scale)
+
+
+@pytest.mark.parametrize("batch", [N, N + 1], ids=["as long as the batch", "another length"])
+def test_a_shared_argument_is_never_repeated(batch):
+    features, weights = torch.randn(batch, N), torch.randn(N)
+    layer = MultiSampleDropout(Weighted(), M, shared=["weights"])
+    expected = (features * weights).expand(M, -1, -1)
+    assert torch.equal(layer(features, weights), expected)
+    assert torch.equal(layer(features, weights=weights, scale=torch.tensor(2.0)), 2 * expected)
+
+
+def test_an_argument_of_another_length_is_refused_unless_it_is_shared():
+    with pytest.raises(ValueError, match=r"'weights' has shape \(6,\).*shared=\['weights'\]"):
+        MultiSampleDropout(Weighted(), M)(torch.randn(B, N), torch.randn(N))
+    with pytest.raises(ValueError, match="shared names 'weight', but"):
+        MultiSampleDropout(Weighted(), M, shared="weight")

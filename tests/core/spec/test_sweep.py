@@ -3,6 +3,7 @@ import pytest
 from dropworks.spec import ExperimentSpec, SpecError
 from dropworks.spec.configuration import label
 from dropworks.spec.sweep import SweepSpec
+from dropworks.training import train
 
 BASE = {"dataset": {"name": "digits"}, "model": {"name": "mlp"}}
 SAMPLES = {"dropout.samples": {"values": [1, 8]}}
@@ -162,3 +163,32 @@ def test_a_bad_sweep_is_refused_with_its_place_and_cause(fields, field, message)
         sweep(**fields)
     assert refusal.value.problems[0].field.startswith(field)
     assert message in str(refusal.value)
+
+
+@pytest.mark.parametrize("views", [{}, {"views": True}])
+def test_the_row_without_dropout_is_one_plain_sample(views):
+    base = {"dataset": {"name": "cifar10"}, "dropout": {"samples": 8, **views}}
+    space = {"dropout.method": values("standard", "none")}
+    standard, none = (each.spec.dropout for _, each in sweep(space, base=base).plan())
+    assert (standard.samples, standard.views) == (8, True)
+    assert (none.samples, none.views) == (1, False)
+
+
+def test_the_row_without_dropout_has_none_in_its_backbone():
+    base = BASE | {"model": {"name": "timm/resnet18"}, "dropout": {"backbone": 0.1}}
+    space = {"dropout.method": values("standard", "none")}
+    assert [each.spec.dropout.backbone for _, each in sweep(space, base=base).plan()] == [0.1, 0]
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        {"dataset.train_limit": values(100, 1000)},
+        {"dataset": values(*({"name": "digits", "train_limit": n} for n in (100, 1000)))},
+    ],
+)
+def test_a_sweep_over_the_training_size_validates_on_one_set(space):
+    short = BASE | {"training": {"epochs": 1}}
+    runs = [train(each.spec) for _, each in sweep(space, base=short).plan()]
+    assert len({run.environment.train_fingerprint for run in runs}) == 3
+    assert len({run.environment.val_fingerprint for run in runs}) == 1

@@ -15,11 +15,11 @@ def cifar(**training):
 def test_the_workers_shards_hold_each_example_of_the_batch_once(count, batch_size, workers):
     spec = cifar(batch_size=batch_size)
     drawn = batches.draw_epoch(spec, torch.arange(count), 0, 4)
-    starts = torch.arange(0, count, batch_size)
-    sizes, width = (count - starts).clamp(max=batch_size), batches.shard_width(spec, count, workers)
+    sizes, width = batches.batch_sizes(count, batch_size), batches.shard_width(spec, count, workers)
+    starts = sizes.cumsum(0) - sizes
     shards = [batches.shard(drawn, starts, sizes, width, rank, workers) for rank in range(workers)]
     assert sorted(drawn[:, batches.INDEX].tolist()) == list(range(count))
-    for step, expected in enumerate(drawn.split(batch_size)):
+    for step, expected in enumerate(drawn.split(sizes.tolist())):
         rows = torch.cat([rows[step, : counts[step]] for rows, counts in shards])
         assert torch.equal(rows[rows[:, batches.LABEL] != batches.IGNORED], expected)
 
@@ -43,3 +43,12 @@ def test_the_draw_changes_with_the_epoch_and_the_seed():
         for epoch in (0, 1)
     ]
     assert len(torch.stack(draws).unique(dim=0)) == 4
+
+
+@given(st.integers(1, 1000), st.integers(1, 120))
+def test_no_batch_is_under_half_the_size_and_a_resume_keeps_the_plan(count, batch_size):
+    sizes = batches.batch_sizes(count, batch_size).tolist()
+    assert (sum(sizes), len(sizes)) == (count, -(-count // batch_size))
+    assert min(count, batch_size / 2) <= min(sizes) <= max(sizes) <= batch_size
+    for done in (1, len(sizes) - 1):
+        assert batches.batch_sizes(sum(sizes[done:]), batch_size).tolist() == sizes[done:]

@@ -1,5 +1,8 @@
 """What capturing the step on a GPU rests on, as far as a CPU can show it."""
 
+from contextlib import contextmanager
+from unittest import mock
+
 import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -8,11 +11,11 @@ from dropworks.data.loading import Outline, load
 from dropworks.export import Classifier, Preprocessing
 from dropworks.nn import masks
 from dropworks.spec import ExperimentSpec
-from dropworks.training import batches, preparation
+from dropworks.training import batches, capture, job, preparation, train
 from dropworks.training.capture import should_capture
 from dropworks.training.step import Step
 from dropworks.training.team import Team
-from tests.core.training.runs import small
+from tests.core.training.runs import assert_identical, small
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 PERIODIC = {"kind": "periodic", "rho": 40}
@@ -82,3 +85,41 @@ def test_capture_is_chosen_from_the_spec_and_the_hardware():
     assert not should_capture(cnn8, GPU, torch.float16, 1, 500)
     assert not should_capture(cnn8, CPU, torch.bfloat16, 1, 500)
     assert not should_capture(timm, GPU, torch.bfloat16, 1, 500)
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    """Stands in for torch.cuda in the capture, whose graph then records a step and replays it."""
+    cuda, recorded, take = mock.MagicMock(), [], Step.__call__
+
+    @contextmanager
+    def recording(*_, **__):
+        with mock.patch.object(Step, "__call__", lambda *arguments: recorded.append(arguments)):
+            yield
+
+    cuda.graph.side_effect = recording
+    cuda.CUDAGraph().replay.side_effect = lambda: take(*recorded[0])
+    monkeypatch.setattr(capture, "torch", mock.Mock(cuda=cuda))
+    monkeypatch.setattr(job, "should_capture", lambda *_: True)
+    return cuda
+
+
+def eagerly(spec):
+    with mock.patch.object(job, "should_capture", return_value=False):
+        return train(spec)
+
+
+def test_a_captured_run_equals_the_eager_one_through_short_batches_and_batch_norm(cuda):
+    spec = small("poster_cnn", optimizer={"name": "sgd"})
+    assert_identical(train(spec), eagerly(spec))
+    assert cuda.CUDAGraph().replay.call_count == 3 * 3 - capture._EAGER_STEPS
+
+
+def test_a_capture_that_fails_goes_on_eagerly_and_says_so(cuda, caplog):
+    cuda.graph.side_effect = RuntimeError("CUDA error: operation not permitted\nMore lines")
+    spec = small("poster_cnn", optimizer={"name": "sgd"})
+    assert_identical(train(spec), eagerly(spec))
+    assert caplog.messages == [
+        "Training eagerly, since the CUDA graph could not be captured "
+        "(CUDA error: operation not permitted)"
+    ]

@@ -121,3 +121,11 @@ def test_a_missing_damaged_foreign_or_newer_file_is_named(storage, monkeypatch):
     monkeypatch.setattr(tensorfile, "VERSION", 0)
     with pytest.raises(ExperimentError, match="newer release"):
         train(small(), storage=storage, resume=result.checkpoint.key)
+
+
+def test_a_checkpoint_with_a_zeroed_stretch_is_refused(storage):
+    content = bytearray(storage.read(train(small(), storage=storage).checkpoint.key))
+    content[300_000:500_000] = bytes(200_000)
+    storage.write("zeroed", bytes(content))
+    with pytest.raises(ExperimentError, match=r"zeroed is damaged: .* checksum.* submit the"):
+        train(small(training={"epochs": 4}), storage=storage, resume="zeroed")

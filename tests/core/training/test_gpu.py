@@ -135,3 +135,32 @@ def test_running_out_of_memory_frees_it_for_the_next_job():
         train(huge)
     assert torch.cuda.memory_allocated() < held + 2**27
     assert train(on_gpu()).summary.epoch == 8
+
+
+def test_short_batches_leave_a_captured_run_equal_to_the_eager_one(monkeypatch):
+    spec = on_gpu("poster_cnn", training={"batch_size": 36, "precision": "float32"})
+    captured = train(spec).model.state_dict()
+    monkeypatch.setattr(job, "should_capture", lambda *_: False)
+    torch.testing.assert_close(captured, train(spec).model.state_dict(), rtol=0, atol=1e-3)
+
+
+def test_a_capture_that_cuda_breaks_off_goes_on_eagerly(monkeypatch, caplog):
+    def waiting_for_the_device(step, batch):
+        take(step, batch)
+        step.totals.tolist()
+
+    spec, take = on_gpu(training={"precision": "float32"}), Step.__call__
+    expected = train(spec).summary.test_loss
+    with monkeypatch.context() as patch:
+        patch.setattr(Step, "__call__", waiting_for_the_device)
+        assert train(spec).summary.test_loss == pytest.approx(expected, rel=1e-3)
+    assert "Training eagerly" in caplog.text
+    assert train(spec).summary.test_loss == pytest.approx(expected, rel=1e-3)
+
+
+def test_an_idle_process_gives_its_memory_back():
+    train(on_gpu("cnn8"))
+    held = torch.cuda.memory_reserved()
+    hardware.free_gpu_memory()
+    assert not batches._on_gpu
+    assert torch.cuda.memory_reserved() < held

@@ -8,8 +8,9 @@ import torch
 
 from dropworks.data.splits import Split, Stream
 from dropworks.errors import DataError, ExperimentError
+from dropworks.storage import Storage
 from dropworks.training import Observer, job, memory, objective, train
-from tests.core.training.runs import Watcher, assert_identical, small
+from tests.core.training.runs import Watcher, assert_identical, save_images, small
 
 
 def test_it_learns_digits_and_reports_every_epoch():
@@ -61,9 +62,15 @@ def test_streamed_data_gives_the_same_run(monkeypatch):
     assert_identical(train(spec), resident)
 
 
-def test_a_last_batch_of_one_example_trains_through_batch_norm():
-    result = train(small("cnn8", training={"epochs": 1, "batch_size": 149}))
-    assert result.summary.step == 2
+def test_a_batch_of_one_example_trains_through_batch_norm():
+    spec = small("cnn8", dataset={"train_limit": 14}, training={"epochs": 1, "batch_size": 1})
+    assert train(spec).summary.step == 10
+
+
+def test_one_example_more_than_whole_batches_hold_does_not_ruin_a_run():
+    """400 examples give 3% error. With a last batch of one, 401 gave 8 to 18%."""
+    dataset = {"name": "digits", "train_limit": 401, "validation": "test"}
+    assert train({"dataset": dataset}).summary.test_error < 0.05
 
 
 @pytest.mark.parametrize(
@@ -122,6 +129,21 @@ def test_a_run_that_cannot_fit_is_refused_before_its_first_step(monkeypatch):
     monkeypatch.setattr(memory, "usable_memory", lambda: 2**30)
     with pytest.raises(ExperimentError, match=r"needs at least .* dropout\.samples \(now 1024\)"):
         train(small(dropout={"samples": 1024}, training={"batch_repeats": 1024}))
+
+
+def test_a_run_that_cannot_fit_is_refused_before_its_images_are_decoded(tmp_path):
+    class Activities(Observer):
+        def on_activity(self, message):
+            said.append(message)
+
+    said = []
+    save_images(tmp_path / "own.npz", train=300)
+    huge = {"dropout": {"samples": 1024}, "training": {"batch_repeats": 1024, "batch_size": 200}}
+    spec = small("poster_cnn", dataset={"name": "own", "image_size": 224}, **huge)
+    with pytest.raises(ExperimentError, match=r"needs at least [\d,]+\.\d GiB"):
+        train(spec, data_dir=tmp_path, storage=Storage(tmp_path / "kept"), observer=Activities())
+    assert said[-1] == "Building poster_cnn"
+    assert not list(tmp_path.glob("kept/prepared/*/*.pixels"))
 
 
 def test_weights_that_cannot_fit_are_refused_before_they_are_made(monkeypatch):
@@ -183,11 +205,3 @@ def test_the_last_layer_learns_faster_by_its_factor():
     slow, fast, mixed = after_one_step(1e-3, 1), after_one_step(1e-2, 1), after_one_step(1e-3, 10)
     torch.testing.assert_close(mixed, (slow[0], fast[1]))
     assert not slow[1].allclose(fast[1])
-
-
-@pytest.mark.parametrize(("built", "cause"), [(True, "no usable GPU"), (False, "without CUDA")])
-def test_a_job_that_asks_for_a_gpu_never_trains_on_the_cpu(built, cause, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: built)
-    with pytest.raises(ExperimentError, match=rf"gpus_per_worker is 0\.5, .*{cause}.* set it to 0"):
-        train(small(resources={"gpus_per_worker": 0.5}))

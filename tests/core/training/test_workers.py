@@ -32,6 +32,11 @@ def with_a_fault_on_the_second(spec, target, fault):
         return train(spec)
 
 
+def in_float16(function, *arguments):
+    with mock.patch("dropworks.training.hardware.choose_precision", return_value=torch.float16):
+        return function(*arguments)
+
+
 def first_mask(spec):
     with recording_masks() as drawn:
         train(spec)
@@ -140,6 +145,13 @@ def test_one_workers_fault_fails_both_and_leaves_the_group_usable(both, target, 
         assert isinstance(raised, ExperimentError)
         assert message in str(raised)
     assert_identical(*both(train, spec))
+
+
+def test_running_out_of_memory_under_loss_scaling_gets_the_advice_on_both(both):
+    fault = "dropworks.training.step.augmented", RuntimeError("CUDA error: out of memory")
+    for raised in both(in_float16, with_a_fault_on_the_second, small(), *fault):
+        assert isinstance(raised, ExperimentError)
+        assert "lower training.batch_size" in str(raised)
 
 
 def test_divergence_fails_both(both):

@@ -96,3 +96,10 @@ def test_a_stream_goes_on_after_the_last_event_received(client, http):
     assert "Paused: " in first
     assert "Paused: " not in second
     assert "Cancelled: " in second
+
+
+def test_a_name_that_no_data_set_has_is_refused_at_submission(client):
+    with pytest.raises(ApiError, match=r"dataset\.name: .*did you mean 'digits'") as refusal:
+        client.submit(small(dataset={"name": "digts"}))
+    assert refusal.value.status == 422
+    assert not list(client.experiments())
