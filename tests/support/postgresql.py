@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import signal
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -48,7 +49,7 @@ class PostgreSQL:
         return self.start()
 
     def __exit__(self, *_):
-        self.process.send_signal(2)
+        self.process.send_signal(signal.SIGQUIT)  # skips the checkpoint of what is thrown away
         self.process.wait()
         shutil.rmtree(self.folder)
 

@@ -1,10 +1,17 @@
 """Sweeps for tests, and a stand-in for the runners and the driver where no Ray is needed."""
 
+from sqlalchemy import insert, select, update
+
 from dropworks.client.transport import Transport
 from dropworks.protocol import WORKER_API, Outcome, Report, Shape
-from dropworks.records import Checkpoint, EpochMetrics, Summary
-from dropworks_service.store import experiments, jobs, leases, sweeps
+from dropworks.records import Checkpoint, Environment, EpochMetrics, Summary
+from dropworks_service.store import experiments, jobs, leases, sweeps, tables
+from tests.support import histories
 from tests.support.servers import small
+
+ENVIRONMENT = Environment(
+    versions={}, device="a CPU", threads=1, precision="float32", data_fingerprint="the same"
+)
 
 
 def small_sweep(samples=(1, 2), epochs=2, **fields):
@@ -15,6 +22,37 @@ def small_sweep(samples=(1, 2), epochs=2, **fields):
 def runs_of(client, sweep):
     """Its experiments, in the order of their arrival."""
     return list(client.experiments(f"sweep_id = '{sweep.id}'"))[::-1]
+
+
+def wide_sweep(points, seeds, **fields):
+    """The first point is the baseline. As many trials as the limit allows are queued at once."""
+    rates = [round(0.001 + at / 1e6, 6) for at in range(points)]
+    return {
+        "base": small(optimizer={"lr": rates[0]}),
+        "space": {"optimizer.lr": {"values": rates}},
+        "seeds": list(range(seeds)),
+        "concurrency": min(points, 256),
+    } | fields
+
+
+def succeed_all(database, sweep, epochs=2):
+    """Give its queued experiments their results at once: the higher the rate, the better."""
+    runs = tables.experiments
+    queued = runs.c.sweep_id == sweep.id, runs.c.status == "queued"
+    rate = runs.c.spec["optimizer", "lr"].as_float()
+    curve = list(histories.curve(None, epochs))
+    with database.write() as connection:
+        found = connection.execute(select(runs.c.id, rate).where(*queued)).all()
+        if not found:
+            return 0
+        rows = [e | {"experiment_id": id, "val_error": 0.5 - lr} for id, lr in found for e in curve]
+        connection.execute(insert(tables.metrics), rows)
+        lines = [{"work_id": row["experiment_id"], "at": 0, "text": "an epoch"} for row in rows]
+        connection.execute(insert(tables.logs), lines)
+        done = {"status": "succeeded", "attempt": 1, "summary": histories.summary()}
+        done["environment"] = ENVIRONMENT.model_dump()
+        connection.execute(update(runs).where(*queued).values(done))
+    return len(found)
 
 
 class Stage:
@@ -35,10 +73,11 @@ class Stage:
     def step(self):
         """Train one epoch of what runs, or of the head of the queue. False if there is neither."""
         sweeps.advance_all(self.service.database)
-        if (claim := self.do(leases.claim, self.runner, self.service.settings)) is None:
-            return False
-        row = self.do(experiments.get, claim.experiment_id)
-        report = Report(lease=claim.lease, sequence=row.report_sequence + 1)
+        if (row := self.do(leases.held_by, self.runner.id)) is None:
+            if (claim := self.do(leases.claim, self.runner, self.service.settings)) is None:
+                return False
+            row = self.do(experiments.get, claim.experiment_id)
+        report = Report(lease=row.lease, sequence=row.report_sequence + 1)
         if row.stop_as:
             report.outcome = Outcome(kind="stopped")
         else:
@@ -55,6 +94,7 @@ class Stage:
         fields = dict.fromkeys(EpochMetrics.model_fields, 1) | {"epoch": epoch, "step": epoch}
         fields["val_error"] = error or 0
         report.step, report.metrics = epoch, [EpochMetrics(**fields)]
+        report.environment = ENVIRONMENT if epoch == 1 else None
         report.checkpoints = [Checkpoint(key="none", epoch=epoch, step=epoch)]
         if error is None:
             report.outcome = Outcome(kind="failed", reason="it crashed")

@@ -1,22 +1,21 @@
 """The routes of a sweep's driver. Its token opens them for its own sweep only."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
+from anyio.to_thread import run_sync
 from fastapi import APIRouter, Depends
 from fastapi.concurrency import run_in_threadpool
 from sqlalchemy import Connection
 
 from dropworks.protocol import WORKER_API, Reading, Search, Trial
-from dropworks.resources import ACTIVE
 from dropworks.spec.space import Point
 from dropworks.spec.sweep import SweepSpec
-from dropworks_service.api.dependencies import TheJob, TheService
+from dropworks_service.api.dependencies import TheJob, TheService, readers_turn
 from dropworks_service.errors import Forbidden, Unavailable
 from dropworks_service.service import Service
-from dropworks_service.store import comparisons, rungs, search, states, tables, trials
+from dropworks_service.store import rungs, search, states, tables, trials
 from dropworks_service.store.states import AnyRow
 
 router = APIRouter(prefix=f"{WORKER_API}/sweep", include_in_schema=False)
@@ -37,19 +36,22 @@ SweepId = Annotated[str, Depends(_sweep_id)]
 
 def _active(connection: Connection, sweep_id: str) -> AnyRow:
     """A driver is patient with a 503, until its sweep is resumed or it is stopped itself."""
-    sweep = states.find(connection, tables.sweeps, sweep_id)
-    if sweep is None or sweep.status not in ACTIVE:
+    if (sweep := search.active(connection, sweep_id)) is None:
         raise Unavailable(f"{sweep_id} is neither queued nor running.")
     return sweep
 
 
-@contextmanager
-def _changing(
-    service: Service, sweep_id: str, followed: int = 0
-) -> Iterator[tuple[Connection, AnyRow]]:
-    with service.database.write() as connection:
-        yield connection, _active(connection, sweep_id)
-        search.advance(connection, _active(connection, sweep_id), followed=followed)
+async def _change(
+    service: Service, sweep_id: str, change: Callable[[Connection, AnyRow], bool]
+) -> None:
+    """Call `change` in a write. It says whether it did anything that others wait for."""
+
+    def write() -> bool:
+        with service.database.write(announce=False) as connection:
+            return change(connection, _active(connection, sweep_id))
+
+    if await run_sync(write, limiter=service.lanes.drivers):
+        service.database.changes.announce()
 
 
 async def _once_there(service: Service, look: Callable[[Connection], T | None]) -> T | None:
@@ -62,7 +64,7 @@ async def _once_there(service: Service, look: Callable[[Connection], T | None]) 
     return found
 
 
-@router.get("")
+@router.get("", dependencies=[Depends(readers_turn, scope="function")])
 def get_search(
     service: TheService, sweep_id: SweepId, start: int = 0, limit: int | None = None
 ) -> Search:
@@ -76,20 +78,13 @@ def get_search(
 
 
 @router.post("/trials", status_code=204)
-def propose(service: TheService, sweep_id: SweepId, point: Point) -> None:
-    with _changing(service, sweep_id) as (connection, sweep):
-        search.propose(connection, sweep, point)
+async def propose(service: TheService, sweep_id: SweepId, point: Point) -> None:
+    await _change(service, sweep_id, lambda at, sweep: search.propose(at, sweep, point))
 
 
 @router.post("/trials/{number}/follow")
 async def follow(service: TheService, sweep_id: SweepId, number: int, after: int) -> Reading | None:
     """Let a trial go on past the epoch `after`, and wait a while for its next reading."""
-
-    def release() -> None:
-        with _changing(service, sweep_id, number) as (connection, sweep):
-            behind = _trial.number == number, _trial.cleared < after, _trial.phase == "open"
-            for trial in trials.of(connection, sweep, *behind):
-                trials.change(connection, trial, cleared=after)
 
     def look(connection: Connection) -> Reading | None:
         sweep = _active(connection, sweep_id)
@@ -98,15 +93,19 @@ async def follow(service: TheService, sweep_id: SweepId, number: int, after: int
             return Reading(epoch=after, score=None, prunable=False, done=True)
         return rungs.reading(connection, SweepSpec.model_validate(sweep.spec), found[0], after)
 
-    await run_in_threadpool(release)
+    await _change(service, sweep_id, lambda at, sweep: search.follow(at, sweep, number, after))
     return await _once_there(service, look)
 
 
 @router.post("/trials/{number}/prune", status_code=204)
-def prune(service: TheService, sweep_id: SweepId, number: int, at: Reading) -> None:
-    with _changing(service, sweep_id) as (connection, sweep):
-        for trial in trials.of(connection, sweep, _trial.number == number, _trial.phase == "open"):
+async def prune(service: TheService, sweep_id: SweepId, number: int, at: Reading) -> None:
+    def stop(connection: Connection, sweep: AnyRow) -> bool:
+        found = trials.of(connection, sweep, _trial.number == number, _trial.phase == "open")
+        for trial in found:
             rungs.prune(connection, SweepSpec.model_validate(sweep.spec), trial, at)
+        return bool(found)
+
+    await _change(service, sweep_id, stop)
 
 
 @router.post("/conclude")
@@ -114,16 +113,11 @@ async def conclude(service: TheService, sweep_id: SweepId) -> bool:
     """Tune is done. Wait a while for the confirmation; true if the sweep has then ended."""
 
     def close() -> None:
-        with _changing(service, sweep_id) as (connection, sweep):
-            states.change(connection, sweep, takes_trials=False)
-
-    def finish() -> None:
-        with service.database.read() as connection:
-            result = comparisons.of_sweep(connection, _active(connection, sweep_id), final=True)
         with service.database.write() as connection:
-            search.finish(connection, _active(connection, sweep_id), result)
+            states.change(connection, _active(connection, sweep_id), takes_trials=False)
+        search.advance(service.database, sweep_id)
 
     await run_in_threadpool(close)
-    if over := await _once_there(service, lambda at: search.is_over(at, _active(at, sweep_id))):
-        await run_in_threadpool(finish)
-    return bool(over)
+    if not await _once_there(service, lambda at: search.is_over(at, _active(at, sweep_id))):
+        return False
+    return await run_in_threadpool(search.finish, service.database, sweep_id)

@@ -1,5 +1,6 @@
 """Every error leaves as an RFC 9457 problem document."""
 
+import errno
 import logging
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
@@ -10,7 +11,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from dropworks.errors import DataError
+from dropworks.errors import DataError, StorageError
 from dropworks.resources import ProblemDocument
 from dropworks.spec import Problem, SpecError
 from dropworks_service.errors import Refusal
@@ -51,6 +52,11 @@ def _answer(_: Request, error: Exception) -> Response:
             return problem(error.status, str(error))
         case HTTPException():
             return problem(error.status_code, error.detail, headers=error.headers)
+        case StorageError():
+            return problem(507, f"The server {error}. Try again once that is mended.")
+        case OSError(errno=errno.ENOSPC | errno.EDQUOT):  # an upload passes through the home
+            advice = "Make room, and try again."
+            return problem(507, f"The server's disk is full: {error.strerror}. {advice}")
         case ClientDisconnect():
             return problem(400, "The request was cut short.")
         case _ if isinstance(error, OUTAGES):
@@ -61,5 +67,5 @@ def _answer(_: Request, error: Exception) -> Response:
 
 def install(app: FastAPI) -> None:
     refusals = RequestValidationError, SpecError, DataError, Refusal, HTTPException
-    for kind in (*refusals, ClientDisconnect, *OUTAGES, Exception):
+    for kind in (*refusals, StorageError, ClientDisconnect, *OUTAGES, Exception):
         app.add_exception_handler(kind, _answer)

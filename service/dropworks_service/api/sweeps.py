@@ -15,7 +15,7 @@ from dropworks_service.api.dependencies import (
     takes,
 )
 from dropworks_service.api.work import SWEEPS
-from dropworks_service.store import files, sweeps
+from dropworks_service.store import deletion, sweeps
 
 router = APIRouter(prefix="/sweeps", tags=["sweeps"])
 
@@ -25,12 +25,8 @@ def submit_sweep(service: TheService, submission: TheSubmission) -> Sweep:
     """Start a sweep, sent as JSON or YAML. Its trials join the queue as ordinary experiments."""
     spec, can_grow = SweepSpec.parse(submission.document), service.settings.cluster_can_grow
     plan = spec.plan()
-    with service.database.write() as connection:
-        row = submission.once(
-            connection,
-            lambda: sweeps.submit(connection, spec, plan, submission.owner, can_grow=can_grow),
-        )
-        return SWEEPS.shown(connection, service, row.id)
+    row = sweeps.submit(service.database, submission, spec, plan, can_grow=can_grow)
+    return SWEEPS.get(service, row.id)
 
 
 @router.get("")
@@ -66,7 +62,4 @@ def resume_sweep(service: TheService, id: Id) -> Sweep:
 @router.delete("/{id}", status_code=204)
 def delete_sweep(service: TheService, id: Id) -> None:
     """Remove it and its experiments from the history, and free their files."""
-    with service.database.write() as connection:
-        experiment_ids = sweeps.remove(connection, sweeps.get(connection, id))
-    for experiment_id in experiment_ids:
-        files.prune(service.database, service.storage, experiment_id)
+    deletion.delete_sweep(service.database, service.storage, id)

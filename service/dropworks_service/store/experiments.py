@@ -1,18 +1,22 @@
 """What users do to experiments: submit, read, stop, resume and fork."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import Connection, insert, literal, select
+from sqlalchemy import ColumnElement, Connection, insert, literal, select
 
+from dropworks.protocol import Shape
 from dropworks.records import Checkpoint, EpochMetrics
 from dropworks.resources import UNFINISHED, Experiment, Status
-from dropworks.spec import ExperimentSpec
+from dropworks.spec import ExperimentSpec, SpecError
+from dropworks.spec.space import probe_points
+from dropworks.spec.sweep import SweepSpec
 from dropworks_service.errors import Conflict
 from dropworks_service.store import cluster, logs, queue, states
 from dropworks_service.store.database import now
 from dropworks_service.store.states import AnyRow
-from dropworks_service.store.tables import experiments, metrics
+from dropworks_service.store.tables import experiments, metrics, sweeps, trials
 
 NO_LEASE: dict[str, Any] = dict.fromkeys(
     ["runner_id", "lease", "lease_expires_at", "stop_as", "stop_by"]
@@ -29,15 +33,28 @@ def submit(
     """Queue an experiment, with its resources filled in from what the cluster has."""
     capacity = cluster.read(connection).capacity
     shape = capacity.shape_for(spec.resources, can_grow=can_grow)
+    row = _new_row(spec, owner, shape, fits=capacity.holds([shape])) | values
+    statement = insert(experiments).values(created_at=now(), **row)
+    return connection.execute(statement.returning(experiments)).one()
+
+
+def submit_all(
+    connection: Connection, specs: Sequence[ExperimentSpec], owner: str, shape: Shape, **values: Any
+) -> None:
+    """Queue experiments of one shape, which wait for nodes if the cluster can't hold it now."""
+    fits = cluster.read(connection).capacity.holds([shape])
+    rows = [_new_row(spec, owner, shape, fits=fits) | values for spec in specs]
+    connection.execute(insert(experiments).values(created_at=now()), rows)
+
+
+def _new_row(spec: ExperimentSpec, owner: str, shape: Shape, *, fits: bool) -> dict[str, Any]:
     document = spec.model_dump(mode="json")
     document["resources"].update(cpus_per_worker=shape.cpus, gpus_per_worker=shape.gpus)
-    statement = insert(experiments).values(
+    return (
         {"id": states.new_id(experiments), "status": Status.QUEUED, **shape.model_dump()}
         | {"name": spec.name, "owner": owner, "priority": spec.priority, "spec": document}
-        | {"fits": capacity.holds([shape]), "created_at": now()}
-        | values
+        | {"fits": fits}
     )
-    return connection.execute(statement.returning(experiments)).one()
 
 
 def get(connection: Connection, experiment_id: str) -> AnyRow:
@@ -81,10 +98,18 @@ def stop(connection: Connection, row: AnyRow, status: Status, reason: str) -> An
     return states.change(connection, row, stop_as=status, stop_by=stop_by, status_reason=reason)
 
 
+def stop_all(
+    connection: Connection, which: ColumnElement[bool], status: Status, reason: str
+) -> None:
+    """Cancel, pause or prune these experiments, where they have not ended."""
+    for row in _running(connection, which):
+        stop(connection, row, status, reason)
+    states.move_experiments(connection, which, status, reason, **NO_LEASE)
+
+
 def requeue_running(connection: Connection, reason: str) -> bool:
     """Have the runners hand their experiments back. True for as long as any still runs."""
-    query = select(experiments).where(experiments.c.status == Status.RUNNING)
-    for row in (rows := connection.execute(query).all()):
+    for row in (rows := _running(connection)):
         if not row.stop_as:
             stop(connection, row, Status.QUEUED, reason)
     return bool(rows)
@@ -100,6 +125,17 @@ def resume(connection: Connection, row: AnyRow) -> AnyRow:
     return states.move(connection, row, Status.QUEUED)
 
 
+def resume_all(connection: Connection, which: ColumnElement[bool]) -> None:
+    for row in _running(connection, which):
+        resume(connection, row)
+    states.move_experiments(connection, which, Status.QUEUED)
+
+
+def _running(connection: Connection, *where: ColumnElement[bool]) -> Sequence[AnyRow]:
+    query = select(experiments).where(experiments.c.status == Status.RUNNING, *where)
+    return connection.execute(query).all()
+
+
 def inherit(connection: Connection, fork: AnyRow, checkpoint: Checkpoint) -> AnyRow:
     """Start a new experiment from a copy of another's checkpoint, with its metrics up to there."""
     columns = [column for column in metrics.c if column is not metrics.c.experiment_id]
@@ -112,10 +148,26 @@ def inherit(connection: Connection, fork: AnyRow, checkpoint: Checkpoint) -> Any
 
 
 def unfinished_on(connection: Connection, dataset: str) -> str | None:
-    """The id of an experiment that has yet to train on this data set."""
-    unfinished = experiments.c.status.in_(UNFINISHED)
-    named = experiments.c.spec["dataset", "name"].as_string() == dataset
-    found: str | None = connection.scalar(
-        select(experiments.c.id).where(unfinished, named).limit(1)
-    )
+    """The id of an experiment that has yet to train on this data set, or of a sweep that may."""
+    named = experiments.c.status.in_(UNFINISHED), experiments.c.dataset == dataset
+    if found := connection.scalar(select(experiments.c.id).where(*named).limit(1)):
+        return str(found)
+    unfinished = select(sweeps).where(sweeps.c.status.in_(UNFINISHED), states.visible(sweeps))
+    rows = connection.execute(unfinished).all()
+    return next((row.id for row in rows if dataset in _datasets_to_come(connection, row)), None)
+
+
+def _datasets_to_come(connection: Connection, sweep: AnyRow) -> set[str]:
+    """Those of its planned trials, of any that a confirmation may repeat, and of TPE's choices."""
+    to_come = trials.c.phase == "planned"
+    if sweep.spec["confirmation"] and not sweep.search_ended:
+        may_win = trials.c.standing.is_(None) | (trials.c.standing == "complete")
+        to_come |= may_win | (trials.c.role == "baseline")
+    names = select(trials.c.spec["dataset", "name"].as_string()).distinct()
+    found = set(connection.scalars(names.where(trials.c.sweep_id == sweep.id, to_come)))
+    if sweep.takes_trials:
+        spec = SweepSpec.model_validate(sweep.spec)
+        for point in probe_points(spec.space):
+            with suppress(SpecError):  # TPE passes over such a point too
+                found.add(spec.configuration(point).spec.dataset.name)
     return found

@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import Connection, Select, Table, func, select
 
 from dropworks.resources import ExportQuery, HistoryQuery, Selection
-from dropworks_service.store import filters
+from dropworks_service.store import filters, states
 from dropworks_service.store.cursors import Cursor, Key
 from dropworks_service.store.states import AnyRow
 from dropworks_service.store.values import Source
@@ -60,4 +60,5 @@ def _search(
     keys = filters.order(source, query.order_by or "") or [Key(table.c.created_at, descending=True)]
     keys.append(Key(table.c.number, keys[-1].descending))
     search = select(*(key.sql.label(None) for key in keys)).select_from(table).where(matches)
+    search = search.where(states.visible(table))
     return search.order_by(*(key.term for key in keys)), keys

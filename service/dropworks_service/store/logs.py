@@ -1,6 +1,6 @@
 """The logs of experiments and sweeps, which outlive Ray."""
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, Select, insert, literal, select
 
 from dropworks.records import EpochMetrics, Summary
 from dropworks.resources import LogLine
@@ -12,6 +12,11 @@ def write(connection: Connection, work_id: str, *texts: str) -> None:
     lines = [{"text": line} for text in texts for line in text.splitlines()]
     if lines:
         connection.execute(insert(logs).values(work_id=work_id, at=now()), lines)
+
+
+def write_to_each(connection: Connection, work_ids: Select[str], line: str) -> None:
+    lines = work_ids.add_columns(now(), literal(line))
+    connection.execute(insert(logs).from_select(["work_id", "at", "text"], lines))
 
 
 def read(

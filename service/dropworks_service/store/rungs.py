@@ -1,5 +1,6 @@
 """Early stopping: what a trial reports at each rung, and how its seeds get there together."""
 
+import math
 from collections.abc import Sequence
 
 from sqlalchemy import Connection, func, select
@@ -8,11 +9,13 @@ from dropworks.comparison.table import plain
 from dropworks.protocol import Reading
 from dropworks.resources import Status
 from dropworks.spec.sweep import SweepSpec
-from dropworks_service.store import experiments, trials
+from dropworks_service.store import experiments, tables, trials
 from dropworks_service.store.states import AnyRow
 from dropworks_service.store.tables import metrics
 
 HELD = "waiting for its other seeds, so that ASHA can judge them together"
+_trial, _run = tables.trials.c, tables.experiments.c
+_JUDGED = _trial.role == "search", _trial.phase == "open"
 
 
 def reading(connection: Connection, spec: SweepSpec, trial: AnyRow, after: int) -> Reading | None:
@@ -32,27 +35,43 @@ def reading(connection: Connection, spec: SweepSpec, trial: AnyRow, after: int) 
 
 def prune(connection: Connection, spec: SweepSpec, trial: AnyRow, at: Reading) -> None:
     standing = f"{spec.objective} {plain(at.score, spec.objective)} at epoch {at.epoch}"
-    trials.prune(connection, trial, f"{standing} was in the worse half")
+    trials.prune(connection, [trial.id], f"{standing} was in the worse half")
     trials.change(connection, trial, score=at.score, cleared=at.epoch)
 
 
-def pace(connection: Connection, spec: SweepSpec, trial: AnyRow) -> bool:
-    """Pause the seeds that are past the next rung while others wait. True if anything changed.
+def uneven(connection: Connection, sweep: AnyRow, spec: SweepSpec) -> list[int]:
+    """The numbers of the trials in which `pace` would change something."""
+    if spec.stop_early != "asha":
+        return []
+    begun = _trial.id.in_(trials.with_unfinished_runs(connection, sweep, _run.attempt > 0))
+    found = trials.of(connection, sweep, *_JUDGED, begun)
+    return [trial.number for trial in found if any(_out_of_step(connection, spec, trial))]
+
+
+def pace(connection: Connection, sweep: AnyRow, spec: SweepSpec, number: int) -> bool:
+    """Pause a trial's seeds that are past the next rung while others wait. True for any change.
 
     Where seeds take turns, all but the last would otherwise finish before any could be pruned.
     """
-    rung, runs = _next_rung(spec, trial, trial.cleared), trials.runs(connection, trial)
-    ahead = [run for run in runs if rung and run.epochs >= rung]
-    behind = [run for run in runs if run not in ahead]
-    due = [run for run in behind if run.status_reason == HELD]
-    for run in due:
-        experiments.resume(connection, run)
-    if not (due or any(run.status == Status.QUEUED for run in behind)):
+    if not (found := trials.of(connection, sweep, *_JUDGED, _trial.number == number)):
         return False
-    early = [run for run in ahead if Status(run.status).active and not run.stop_as]
-    for run in early:
-        experiments.stop(connection, run, Status.PAUSED, HELD)
-    return bool(due or early)
+    held, early = _out_of_step(connection, spec, found[0])
+    experiments.resume_all(connection, _run.id.in_(held))
+    experiments.stop_all(connection, _run.id.in_(early), Status.PAUSED, HELD)
+    return bool(held or early)
+
+
+def _out_of_step(
+    connection: Connection, spec: SweepSpec, trial: AnyRow
+) -> tuple[list[str], list[str]]:
+    """The ids of the runs that are held short of the next rung, and of those to hold past it."""
+    rung, runs = _next_rung(spec, trial, trial.cleared) or math.inf, trials.runs(connection, trial)
+    behind = [run for run in runs if run.epochs < rung]
+    held = [run.id for run in behind if run.status_reason == HELD]
+    if not (held or any(run.status == Status.QUEUED for run in behind)):
+        return [], []
+    ahead = [run for run in runs if run.epochs >= rung]
+    return held, [run.id for run in ahead if Status(run.status).active and not run.stop_as]
 
 
 def _next_rung(spec: SweepSpec, trial: AnyRow, after: int) -> int | None:

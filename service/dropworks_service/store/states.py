@@ -3,7 +3,7 @@
 import secrets
 from typing import Any
 
-from sqlalchemy import Connection, Row, Table, delete, func, select, update
+from sqlalchemy import ColumnElement, Connection, Row, Table, delete, func, select, true, update
 
 from dropworks.resources import Status
 from dropworks_service.errors import Conflict, NotFound
@@ -35,8 +35,13 @@ def table_of(work_id: str) -> Table:
     return tables.sweeps if work_id.startswith("s") else tables.experiments
 
 
+def visible(table: Table) -> ColumnElement[bool]:
+    """A deleted sweep keeps its row until all its experiments are gone."""
+    return table.c.deleted.is_not(True) if table is tables.sweeps else true()
+
+
 def find(connection: Connection, table: Table, work_id: str) -> AnyRow | None:
-    return connection.execute(select(table).where(table.c.id == work_id)).first()
+    return connection.execute(select(table).where(table.c.id == work_id, visible(table))).first()
 
 
 def get(connection: Connection, table: Table, work_id: str) -> AnyRow:
@@ -75,10 +80,34 @@ def move(
     return change(connection, row, status=status, status_reason=reason, **values)
 
 
-def remove(connection: Connection, row: AnyRow) -> None:
-    """Delete an experiment or a sweep, with its log and its idempotency key."""
+def move_experiments(
+    connection: Connection,
+    which: ColumnElement[bool],
+    status: Status,
+    reason: str | None = None,
+    **values: Any,
+) -> None:
+    """`move` for any number of experiments at once. Those that run or can't move are passed by."""
+    table = tables.experiments
+    able = [old for old in (Status.QUEUED, Status.PAUSED) if status in TRANSITIONS[old]]
+    which &= table.c.status.in_(able)
+    if not TRANSITIONS[status]:
+        values["finished_at"] = now()
+    if reason:
+        line = f"{status.capitalize()}: {reason}"
+        logs.write_to_each(connection, select(table.c.id).where(which), line)
+    statement = update(table).where(which).values(status=status, status_reason=reason, **values)
+    connection.execute(statement)
+
+
+def check_deletable(row: AnyRow) -> None:
     if Status(row.status).active:
         raise Conflict(f"{row.id} is {row.status}: cancel it before you delete it.")
+
+
+def remove(connection: Connection, row: AnyRow) -> None:
+    """Delete an experiment or a sweep, with its log and its idempotency key."""
+    check_deletable(row)
     for table in (tables.logs, tables.idempotency_keys):
         connection.execute(delete(table).where(table.c.work_id == row.id))
     table = table_of(row.id)

@@ -1,13 +1,14 @@
-"""What users do to sweeps: submit, read, stop, resume and delete."""
+"""What users do to sweeps: submit, read, stop and resume."""
 
+import logging
 import math
 from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, delete, func, insert, select
+from sqlalchemy import ColumnElement, Connection, func, insert, select
 
-from dropworks.resources import ACTIVE, UNFINISHED, Status, Sweep
+from dropworks.resources import ACTIVE, Status, Sweep
 from dropworks.spec import SpecError
 from dropworks.spec.space import probe_points
 from dropworks.spec.sweep import Plan, SweepSpec
@@ -24,10 +25,13 @@ from dropworks_service.store import (
     tables,
     trials,
 )
-from dropworks_service.store.database import Database, now
+from dropworks_service.store.database import OUTAGES, Database, now
+from dropworks_service.store.idempotency import Submission
 from dropworks_service.store.rungs import HELD
 from dropworks_service.store.states import AnyRow
 from dropworks_service.store.tables import sweeps
+
+logger = logging.getLogger(__name__)
 
 MAX_DRIVERS = 8
 _MAX_DEFAULT_RUNS = 64
@@ -35,25 +39,35 @@ _trial, _run = tables.trials.c, tables.experiments.c
 
 
 def submit(
-    connection: Connection, spec: SweepSpec, plan: Plan, owner: str, *, can_grow: bool
+    database: Database, submission: Submission, spec: SweepSpec, plan: Plan, *, can_grow: bool
 ) -> AnyRow:
     """Store a sweep with its `spec.plan()`, and queue its first trials."""
-    capacity = cluster.read(connection).capacity
+    with database.read() as connection:
+        if earlier := submission.earlier(connection):
+            return earlier
+        capacity = cluster.read(connection).capacity
     concurrency = _concurrency(spec, plan, capacity, can_grow=can_grow)
-    document = spec.model_dump(mode="json") | {"concurrency": spec.concurrency or concurrency}
+    spec = spec.model_copy(update={"concurrency": spec.concurrency or concurrency})
+    baseline, *others = (trials.planned(*each) for each in plan)
     statement = insert(sweeps).values(
         {"id": states.new_id(sweeps), "status": Status.QUEUED, "created_at": now()}
-        | {"name": spec.name, "owner": owner, "priority": spec.priority, "spec": document}
-        | {"takes_trials": spec.search == "tpe", "nodes": cluster.nodes_of(capacity)}
+        | {"name": spec.name, "owner": submission.owner, "priority": spec.priority}
+        | {"spec": spec.model_dump(mode="json"), "nodes": cluster.nodes_of(capacity)}
+        | {"takes_trials": spec.search == "tpe"}
     )
-    sweep = connection.execute(statement.returning(sweeps)).one()
-    trials.add(connection, sweep, "baseline", plan[:1])
-    trials.add(connection, sweep, "search", plan[1:])
-    others = counted(document["trials"] if sweep.takes_trials else len(plan) - 1, "trial")
-    size = f"the baseline and {others}, each on {counted(len(spec.seeds), 'seed')}"
-    logs.write(connection, sweep.id, f"Searching by {spec.search}: {size}.")
-    search.advance(connection, sweep)
-    return sweep
+
+    def create() -> AnyRow:
+        sweep = connection.execute(statement.returning(sweeps)).one()
+        trials.add(connection, sweep, "baseline", [baseline])
+        trials.add(connection, sweep, "search", others)
+        tried = counted(sweep.spec["trials"] if sweep.takes_trials else len(others), "trial")
+        size = f"the baseline and {tried}, each on {counted(len(spec.seeds), 'seed')}"
+        logs.write(connection, sweep.id, f"Searching by {spec.search}: {size}.")
+        search.start_due(connection, sweep, spec)
+        return sweep
+
+    with database.write() as connection:
+        return submission.once(connection, create)
 
 
 def _concurrency(spec: SweepSpec, plan: Plan, capacity: Capacity, *, can_grow: bool) -> int:
@@ -92,13 +106,13 @@ def present(connection: Connection, rows: Sequence[AnyRow], url: str) -> list[Sw
         (total, ended), tally = progress[row.id], tallies[row.id]
         total = row.spec["trials"] + 1 if row.takes_trials else total
         to_come = total * len(row.spec["seeds"]) + 2 * row.spec["confirmation"]
-        idle = Status(row.status).active and not tally[Status.RUNNING]
+        reason = row.status_reason
+        if Status(row.status).active and not (reason or tally[Status.RUNNING]):
+            reason = _hindrance(connection, row, waiting)
         return Sweep.model_validate(
             {
                 **row._mapping,
-                "status_reason": _hindrance(connection, row, waiting)
-                if idle
-                else row.status_reason,
+                "status_reason": reason,
                 "links": seen.links(url, f"sweeps/{row.id}", row.ray_job_id),
                 "configurations": total,
                 "configurations_ended": ended,
@@ -111,10 +125,14 @@ def present(connection: Connection, rows: Sequence[AnyRow], url: str) -> list[Sw
 
 
 def _hindrance(connection: Connection, sweep: AnyRow, waiting: queue.Waiting) -> str:
-    runs = _unfinished(connection, sweep)
-    if queued := next((run for run in runs if run.status == Status.QUEUED), None):
+    def first(*where: ColumnElement[bool]) -> AnyRow | None:
+        number = select(func.min(_run.number)).where(_run.sweep_id == sweep.id, *where)
+        query = select(tables.experiments).where(_run.number == number.scalar_subquery())
+        return connection.execute(query).first()
+
+    if queued := first(_run.status == Status.QUEUED):
         return str(waiting.reason(queued))
-    if paused := next((run for run in runs if run.status_reason != HELD), None):
+    if paused := first(_run.status == Status.PAUSED, _run.status_reason != HELD):
         return f"waiting for {paused.id}, which is paused"
     return f"waiting for Ray Tune, which drives up to {MAX_DRIVERS} sweeps at once"
 
@@ -125,16 +143,14 @@ def stop(connection: Connection, sweep: AnyRow, status: Status, reason: str) -> 
         return sweep
     sweep = states.move(connection, sweep, status, reason, paused_at=now())
     ending = Status.PAUSED if status == Status.PAUSED else Status.CANCELLED
-    for run in _unfinished(connection, sweep):
-        experiments.stop(connection, run, ending, f"its sweep is {status}")
+    experiments.stop_all(connection, _run.sweep_id == sweep.id, ending, f"its sweep is {status}")
     return sweep
 
 
 def resume(connection: Connection, sweep: AnyRow) -> AnyRow:
     if not states.TRANSITIONS[sweep.status]:
         raise Conflict(f"{sweep.id} has ended ({sweep.status}): submit its spec again.")
-    for run in _unfinished(connection, sweep):
-        experiments.resume(connection, run)
+    experiments.resume_all(connection, _run.sweep_id == sweep.id)
     if sweep.status != Status.PAUSED:
         return sweep
     pause = now() - sweep.paused_at if sweep.started_at else 0
@@ -144,23 +160,34 @@ def resume(connection: Connection, sweep: AnyRow) -> AnyRow:
 
 
 def advance_all(database: Database) -> None:
+    """Advance each active sweep, whatever becomes of the others."""
     with database.read() as connection:
         query = select(sweeps.c.id).where(sweeps.c.status.in_(ACTIVE))
         active = connection.scalars(query.order_by(sweeps.c.number)).all()
     for sweep_id in active:
-        with database.write(announce=False) as connection:
-            sweep = states.find(connection, sweeps, sweep_id)
-            moved = sweep and sweep.status in ACTIVE and _advance_or_fail(connection, sweep)
-        if moved:
-            database.changes.announce()
+        try:
+            search.advance(database, sweep_id)
+        except Exception as error:
+            # If the database is away, this write fails too, and that ends the round.
+            with database.write(announce=False) as connection:
+                if sweep := search.active(connection, sweep_id):
+                    _record_fault(connection, sweep, error)
 
 
-def _advance_or_fail(connection: Connection, sweep: AnyRow) -> bool:
-    try:
-        return search.advance(connection, sweep)
-    except SpecError as error:  # its model's plugin may have been removed
-        stop(connection, get(connection, sweep.id), Status.FAILED, str(error))
-        return True
+def _record_fault(connection: Connection, sweep: AnyRow, error: Exception) -> None:
+    """Fail the sweep. If the database is at fault, say so instead, and leave it to be retried."""
+    cause = str(getattr(error, "orig", None) or error).partition("\n")[0]
+    if isinstance(error, SpecError):  # its model's plugin may have been removed
+        stop(connection, sweep, Status.FAILED, str(error))
+    elif not isinstance(error, OUTAGES):
+        logger.error("The sweep %s failed", sweep.id, exc_info=error)
+        reason = f"the server could not go on with it ({type(error).__name__}: {cause})"
+        stop(connection, sweep, Status.FAILED, reason)
+    else:
+        if sweep.status_reason is None:
+            logger.warning("The sweep %s waits for the database: %s", sweep.id, cause)
+            logs.write(connection, sweep.id, f"Waiting for the database: {cause}")
+        states.change(connection, sweep, status_reason=f"waiting for the database: {cause}")
 
 
 def undriven(connection: Connection, driven: Sequence[str]) -> Sequence[AnyRow]:
@@ -181,17 +208,3 @@ def lose_driver(connection: Connection, sweep_id: str, cause: str, max_retries: 
         stop(connection, sweep, Status.FAILED, reason)
     else:
         logs.write(connection, sweep.id, f"Its driver was lost ({cause}). Another takes over.")
-
-
-def remove(connection: Connection, sweep: AnyRow) -> Sequence[str]:
-    """Delete a sweep with its experiments. Returns their ids."""
-    own = select(_run.id).where(_run.sweep_id == sweep.id)
-    ids = connection.scalars(own).all()
-    connection.execute(delete(tables.logs).where(tables.logs.c.work_id.in_(own)))
-    states.remove(connection, sweep)
-    return ids
-
-
-def _unfinished(connection: Connection, sweep: AnyRow) -> Sequence[AnyRow]:
-    own = _run.sweep_id == sweep.id, _run.status.in_(UNFINISHED)
-    return connection.execute(select(tables.experiments).where(*own).order_by(_run.number)).all()

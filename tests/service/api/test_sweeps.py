@@ -1,11 +1,28 @@
 """The course of a sweep, on both databases, with scripted results in place of training."""
 
-import pytest
+import io
 
-from dropworks.client import ApiError
+import numpy as np
+import psycopg
+import pytest
+from sqlalchemy import insert
+from sqlalchemy.exc import OperationalError
+
+from dropworks.client import ApiError, Client
 from dropworks.spec.sweep import SweepSpec
 from dropworks_service.cluster.capacity import Capacity, Node
-from dropworks_service.store import cluster, jobs, states, sweeps, trials
+from dropworks_service.server import running
+from dropworks_service.settings import ServerSettings
+from dropworks_service.store import (
+    cluster,
+    comparisons,
+    experiments,
+    jobs,
+    states,
+    sweeps,
+    tables,
+    trials,
+)
 from tests.support.sweeps import Stage, runs_of, small_sweep
 
 
@@ -163,3 +180,113 @@ def test_later_trials_get_the_hardware_of_the_first(client, stage):
     client.experiment(runs_of(client, sweep)[0].id).cancel()
     stage.step()
     assert [run.spec["resources"]["cpus_per_worker"] for run in runs_of(client, sweep)] == [4, 4]
+
+
+def break_results(monkeypatch, sweep, fault):
+    """Have reading this sweep's results end in `fault(connection)`."""
+    read = comparisons.groups
+
+    def groups(connection, spec, rows, **options):
+        if rows and rows[0].sweep_id == sweep.id:
+            fault(connection)
+        return read(connection, spec, rows, **options)
+
+    monkeypatch.setattr(comparisons, "groups", groups)
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        (lambda connection: {}["epochs"], "KeyError: 'epochs'"),
+        (lambda connection: connection.execute(insert(tables.logs).values(at=0)), "IntegrityError"),
+    ],
+    ids=["in Python", "in SQL"],
+)
+def test_a_broken_sweep_fails_with_the_cause_and_later_ones_go_on(
+    client, stage, monkeypatch, fault, cause
+):
+    broken, later = (client.submit(small_sweep([1, 8], concurrency=n)) for n in (2, 1))
+    break_results(monkeypatch, broken, fault)
+    conclude(stage, later)
+    assert (later.get().status, broken.get().status) == ("succeeded", "failed")
+    assert broken.get().experiments == {"succeeded": 1, "cancelled": 1}
+    assert cause in broken.get().status_reason
+
+
+def test_a_sweep_that_the_database_fails_says_so_once_and_then_goes_on(client, stage, monkeypatch):
+    def time_out(connection):
+        raise OperationalError("SELECT", None, Exception("statement timeout"))
+
+    waiting, later = (client.submit(small_sweep([1, 8], concurrency=1)) for _ in range(2))
+    with monkeypatch.context() as patch:
+        break_results(patch, waiting, time_out)
+        conclude(stage, later)
+    assert waiting.get().status_reason == "waiting for the database: statement timeout"
+    assert sum("statement timeout" in line.text for line in waiting.logs()) == 1
+    stage.step()
+    assert waiting.get().status_reason is None
+    conclude(stage, waiting)
+    assert waiting.get().status == "succeeded"
+
+
+def test_an_outage_of_postgresql_fails_no_sweep(postgres, tmp_path, monkeypatch):
+    url = postgres.new_database()
+
+    def cut_off(connection):
+        with psycopg.connect(postgres.url("postgres"), autocommit=True) as admin:
+            name = url.rpartition("/")[2]
+            admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+            ours = (
+                "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE datname = %s"
+            )
+            admin.execute(ours, [name])
+
+    with (
+        running(ServerSettings(home=tmp_path, database_url=url), trains=False) as service,
+        Client(service.url, service.settings.admin_token(), patience=0) as client,
+    ):
+        stage = Stage(service, error)
+        stage.do(cluster.saw_ray, Capacity((Node(4, 0),)), "head", "http://127.0.0.1:8265")
+        sweep = client.submit(small_sweep([1, 8]))
+        with monkeypatch.context() as patch:
+            break_results(patch, sweep, cut_off)
+            with pytest.raises(OperationalError):
+                stage.drain()
+        with psycopg.connect(postgres.url("postgres"), autocommit=True) as admin:
+            admin.execute(f"ALTER DATABASE {url.rpartition('/')[2]} ALLOW_CONNECTIONS true")
+        conclude(stage, sweep)
+        assert sweep.get().status == "succeeded"
+
+
+def test_a_data_set_is_in_use_while_a_trial_is_planned_on_it_or_may_be_confirmed(client, stage):
+    space = {"dataset.name": {"values": ["digits", "mnist", "svhn", "cifar10"]}}
+    sweep = client.submit(small_sweep(space=space, epochs=1, seeds=[0, 1], concurrency=1))
+    stage.error = lambda spec: {"mnist": 0.1, "svhn": None}.get(spec["dataset"]["name"], 0.5)
+
+    def in_use(after_runs):
+        for _ in range(after_runs):
+            stage.step()
+        sweeps.advance_all(stage.service.database)
+        names = space["dataset.name"]["values"]
+        return [name for name in names if stage.do(experiments.unfinished_on, name)]
+
+    assert in_use(after_runs=0) == ["digits", "mnist", "svhn", "cifar10"]
+    assert stage.do(experiments.unfinished_on, "svhn") == sweep.id
+    assert in_use(after_runs=6) == ["digits", "mnist", "cifar10"]
+    assert in_use(after_runs=2) == ["digits", "mnist"]
+    assert in_use(after_runs=2) == ["digits"]
+    sweep.cancel()
+    assert in_use(after_runs=0) == []
+
+
+def test_an_upload_that_tpe_may_yet_choose_is_not_deleted(client, http):
+    images = np.random.default_rng(0).integers(256, size=(40, 8, 8), dtype=np.uint8)
+    np.savez(file := io.BytesIO(), images=images, labels=np.arange(40) % 2)
+    http.post("/datasets?name=mine", content=file.getvalue()).raise_for_status()
+    space = {"dataset": {"values": [{"name": "digits"}, {"name": "mine"}]}}
+    sweep = client.submit(small_sweep(space=space, search="tpe", trials=2))
+    sweep.pause()
+    refusal = http.delete("/datasets/mine")
+    assert (refusal.status_code, refusal.json()["detail"].split()[0]) == (409, sweep.id)
+    sweep.cancel()
+    assert http.delete("/datasets/mine").status_code == 204

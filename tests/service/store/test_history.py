@@ -8,6 +8,7 @@ from dropworks.resources import HistoryQuery, Status
 from dropworks.spec import ExperimentSpec, SpecError
 from dropworks.spec.sweep import SweepSpec
 from dropworks_service.store import experiments, fields, filters, history, states, sweeps, tables
+from dropworks_service.store.idempotency import Submission
 from dropworks_service.store.values import Source
 from tests.support import histories
 from tests.support.servers import small
@@ -121,8 +122,8 @@ def test_sweeps_are_found_by_their_specs_as_written(database):
         ("rate", small(training={"batch_size": "50"}), {"optimizer.lr": {"values": [0.1, 0.2]}}),
     ):
         spec = SweepSpec.parse({"name": name, "tags": [name], "base": base, "space": space})
-        with database.write() as connection:
-            sweeps.submit(connection, spec, spec.plan(), "admin", can_grow=False)
+        submission = Submission("admin", "/sweeps", document=None, key=None)
+        sweeps.submit(database, submission, spec, spec.plan(), can_grow=False)
     for filter, expected in {
         "tags = 'rate'": ["rate"],
         "spec.base.dataset.name = 'digits' and spec.search = 'grid'": ["rate", "ratio"],
