@@ -8,6 +8,8 @@ from pydantic import AfterValidator, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 DEFAULT_PORT = 8470
+GPU_FAULT_VARIABLE = "DW_GPU_FAULT"
+"""Nodes and runners put here why they use no GPU, so that an experiment's log can say so."""
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 
 

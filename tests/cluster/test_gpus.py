@@ -44,7 +44,7 @@ def test_a_machine_with_no_gpu_or_with_none_wanted_never_loads_torch():
 
 
 def test_a_gpu_that_fails_is_hidden_from_ray_and_named():
-    notice = "Using only GPU 1. GPU 0: torch crashed on it (status 139)"
+    notice = "Using only GPU 1, since GPU 0 is unusable: torch crashed on it (status 139)"
     assert offer("crashes works") == [1, "1", notice, 2]
 
 
@@ -56,7 +56,8 @@ def test_a_default_run_beside_an_old_card_trains_on_the_cpu_and_says_why(tmp_pat
     spec = tmp_path / "spec.json"
     spec.write_text(json.dumps(small()))
     done = on_machine("old", DROPWORKS, "run", spec, "--json", DROPWORKS_HOME=str(tmp_path))
-    assert "Training on the CPU. GPU 0: this card is old" in done.stderr.splitlines()
+    notice = "Training on the CPU, since GPU 0 is unusable: this card is old"
+    assert notice in done.stderr.splitlines()
     assert json.loads(done.stdout)["status"] == "succeeded"
     queue = on_machine("old", DROPWORKS, "queue", "--json", DROPWORKS_HOME=str(tmp_path))
     assert " and 0 GPUs " in json.loads(queue.stdout)["cluster"]

@@ -28,7 +28,7 @@ class Prefix:
             if self._may_be_kept and self._holds(path):
                 path = path.removeprefix(self._prefix) or "/"
             path = self._prefix + path
-            scope |= {"root_path": self._prefix, "path": path, "raw_path": quote(path).encode()}
+            scope.update(root_path=self._prefix, path=path, raw_path=quote(path).encode())
         await self._app(scope, receive, send)
 
     def _holds(self, path: str) -> bool:

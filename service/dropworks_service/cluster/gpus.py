@@ -7,10 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
+from dropworks.settings import GPU_FAULT_VARIABLE
 from dropworks.words import counted
 
-FAULT_VARIABLE = "DW_GPU_FAULT"
-"""Tells a node's workers why it offers no GPU, so that an experiment's log can say so."""
 _PROBE = "from dropworks.training.hardware import gpu_fault; print(f'\\n{gpu_fault(0) or \"\"}')"
 _PROBE_SECONDS = 300
 
@@ -45,12 +44,12 @@ def offer_gpus(limit: int | None) -> Offer:
     if len(usable) == (limit or len(ids)):
         return Offer(len(usable))
 
-    causes = [f"GPU {id}: {fault}" for id, fault in faults.items() if fault]
-    cause = causes[0] if causes else f"{limit} asked for, but {counted(len(ids), 'GPU')} found"
+    causes = [f"GPU {id} is unusable: {fault}" for id, fault in faults.items() if fault]
+    cause = causes[0] if causes else f"Ray finds {counted(len(ids), 'GPU')}, and not {limit}"
     if usable:
-        return Offer(len(usable), f"Using only GPU {', '.join(usable)}. {cause}")
-    os.environ[FAULT_VARIABLE] = cause
-    return Offer(0, f"Training on the CPU. {cause}")
+        return Offer(len(usable), f"Using only GPU {', '.join(usable)}, since {cause}")
+    os.environ[GPU_FAULT_VARIABLE] = cause
+    return Offer(0, f"Training on the CPU, since {cause}")
 
 
 def _fault(variable: str | None, id: str) -> str | None:

@@ -9,7 +9,10 @@ import ray.train
 from torch import distributed
 
 from dropworks.protocol import Shape
+from dropworks.spec import ExperimentSpec
+from dropworks.training import hardware
 from dropworks_workers.runner import group, loop
+from tests.support.servers import small
 
 
 @pytest.fixture
@@ -21,6 +24,8 @@ def enter(monkeypatch, tmp_path):
     monkeypatch.setattr(loop, "work", lambda job: None)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "")
+    monkeypatch.setenv("DW_GPU_FAULT", "")
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
 
     def enter(workers, gpus=0):
         job = SimpleNamespace(shape=Shape(workers=workers, cpus=1, gpus=gpus))
@@ -32,10 +37,16 @@ def enter(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize(("gpus", "visible"), [(0, ""), (1, "0,1")])
-def test_a_worker_sees_gpus_only_if_it_was_given_one(enter, monkeypatch, gpus, visible):
-    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+def test_a_worker_sees_gpus_only_if_it_was_given_one(enter, gpus, visible):
     enter(workers=1, gpus=gpus)
     assert os.environ["CUDA_VISIBLE_DEVICES"] == visible
+
+
+def test_workers_that_were_given_an_unusable_gpu_join_without_nccl_and_know_why(enter):
+    enter(workers=2, gpus=1)
+    assert distributed.get_backend() == "gloo"
+    spec = ExperimentSpec.parse(small())
+    assert hardware.why_no_gpu(spec, hardware.choose_device(spec)).startswith("torch 2.")
 
 
 def test_the_store_waits_as_long_as_the_group(enter):

@@ -13,6 +13,7 @@ from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
 
 from dropworks.protocol import JobConfig
+from dropworks.settings import GPU_FAULT_VARIABLE
 
 if TYPE_CHECKING:
     from torch.distributed import Store
@@ -55,13 +56,14 @@ def _select_gpu() -> bool:
 
     from dropworks.training.hardware import gpu_fault
 
-    if not torch.cuda.is_available():
-        return False
-    from ray.train.torch import get_device
+    if torch.cuda.is_available():
+        from ray.train.torch import get_device
 
-    with suppress(RuntimeError):  # `gpu_fault` gives the cause
-        torch.cuda.set_device(get_device())
-    return gpu_fault() is None
+        with suppress(RuntimeError):  # `gpu_fault` gives the cause.
+            torch.cuda.set_device(get_device())
+    if fault := gpu_fault():
+        os.environ[GPU_FAULT_VARIABLE] = fault
+    return fault is None
 
 
 def _join(scratch: str, *, can_use_nccl: bool) -> None:

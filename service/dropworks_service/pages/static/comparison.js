@@ -38,7 +38,7 @@ function ranking(comparison) {
     row.label,
     row.is_baseline && h("span.tag", "baseline"),
     row.standing !== "complete" && h(`span.tag.${row.standing}`, row.standing),
-    !row.same_data && h("span.tag", "other data"),
+    row.not_comparable && h("span.tag", row.not_comparable),
   ];
   const gap = ({ difference }) =>
     difference ? withMargin(h(`span.${difference.outcome}`, { title: difference.outcome?.replace("_", " ") }, signed(difference.mean, objective)), difference, objective) : NOTHING;
