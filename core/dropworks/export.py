@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 from torch import Tensor, nn
 
 from dropworks import tensorfile
+from dropworks.data.catalog import Fit
+from dropworks.data.depth import ValueRanges
+from dropworks.data.examples import Pixels
 from dropworks.data.images import read_image
 from dropworks.data.splits import Data
 from dropworks.errors import ExperimentError
@@ -17,13 +20,17 @@ from dropworks.files import written_whole
 from dropworks.models.building import build_network
 from dropworks.models.catalog import model_info
 from dropworks.models.network import VIEWS, Blueprint, Network
+from dropworks.nested import merged
 from dropworks.spec import ExperimentSpec
 
 _PREDICTION_BATCH = 32
 
 
 class Preprocessing(BaseModel):
-    """An image's central square is resized to `side`, cropped to `image_size`, and normalised."""
+    """An image is fitted to a square of `side`, cropped to `image_size`, and normalised.
+
+    The defaults are for files from before those fields, and so they must never change.
+    """
 
     channels: int
     side: int
@@ -31,6 +38,8 @@ class Preprocessing(BaseModel):
     mean: tuple[float, ...]
     """For each channel that the network takes, on a scale from 0 to 1."""
     std: tuple[float, ...]
+    fit: Fit = "crop"
+    ranges: ValueRanges = ValueRanges()
 
     @classmethod
     def of(cls, data: Data, image_size: int, network: Network) -> Self:
@@ -43,6 +52,14 @@ class Preprocessing(BaseModel):
             image_size=image_size,
             mean=tuple(mean),
             std=tuple(std),
+            fit=data.fit,
+            ranges=data.ranges,
+        )
+
+    def read(self, path: str | Path) -> Pixels:
+        """An image file as training stored it: uint8 (side, side, channels)."""
+        return read_image(
+            path, side=self.side, channels=self.channels, fit=self.fit, ranges=self.ranges
         )
 
 
@@ -50,6 +67,12 @@ class _Header(BaseModel):
     spec: ExperimentSpec
     classes: list[str]
     preprocessing: Preprocessing
+
+    @field_validator("spec", mode="before")
+    @classmethod
+    def _cropped_unless_stated(cls, spec: Any) -> Any:
+        """A stored spec without `dataset.fit` is from when every image was cropped."""
+        return merged({"dataset": {"fit": "crop"}}, spec)
 
 
 class Classifier(nn.Module):
@@ -107,12 +130,11 @@ class Classifier(nn.Module):
             why = f"was not trained on all {VIEWS}" if can else "has none"
             raise ExperimentError(f"views can't be averaged: this {self.spec.model.name} {why}")
         files = [paths] if isinstance(paths, str | Path) else list(paths)
-        side, channels = self.preprocessing.side, self.preprocessing.channels
         predictions = []
         self.eval()
         for start in range(0, len(files), _PREDICTION_BATCH):
             batch = files[start : start + _PREDICTION_BATCH]
-            pixels = np.stack([read_image(path, side=side, channels=channels) for path in batch])
+            pixels = np.stack([self.preprocessing.read(path) for path in batch])
             best = self.logits(torch.from_numpy(pixels), views=views).softmax(1).max(1)
             names = [self.classes[index] for index in best.indices.tolist()]
             predictions += list(zip(names, best.values.tolist(), strict=True))

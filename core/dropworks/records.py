@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel, ConfigDict
 
+_CLASSES_A_LINE = 10
+
 
 class Record(BaseModel):
     model_config = ConfigDict(
@@ -73,11 +75,43 @@ class DataSummary(Record):
     """The test examples of each class."""
     left_out: list[LeftOut]
     """What was not used, and why."""
+    integer_range: tuple[float, float] | None = None
+    """The values that become 0 and 255, where images hold integers other than bytes."""
+    float_range: tuple[float, float] | None = None
+    """The same for images that hold floats."""
 
     def lines(self) -> list[str]:
         """The summary as the log shows it."""
+        classes = [f"{name} {train}/{val}/{test}" for name, train, val, test in self.by_class()]
+        parts = (classes[n : n + _CLASSES_A_LINE] for n in range(0, len(classes), _CLASSES_A_LINE))
+        return [
+            f"Data: {self.sizes()}",
+            *(f"Classes (train/val/test): {', '.join(part)}" for part in parts),
+            *self.notes(),
+        ]
+
+    def sizes(self) -> str:
         sizes = f"{self.train:,} training, {self.val:,} validation and {self.test:,} test examples"
-        return [f"Data: {sizes} in {len(self.classes):,} classes"]
+        return f"{sizes} in {len(self.classes):,} classes"
+
+    def by_class(self) -> list[tuple[str, int, int, int]]:
+        """Each class with its training, validation and test examples."""
+        counts = self.train_counts, self.val_counts, self.test_counts
+        return list(zip(self.classes, *counts, strict=True))
+
+    def notes(self) -> list[str]:
+        """What the counts alone don't show."""
+        ranges = {"Integers": self.integer_range, "Floats": self.float_range}
+        notes = [
+            f"{kind} from {span[0]:g} to {span[1]:g} become the levels 0 to 255"
+            for kind, span in ranges.items()
+            if span
+        ]
+        if untrained := [
+            name for name, train, *others in self.by_class() if not train and any(others)
+        ]:
+            notes.append(f"Evaluated but never trained on: {', '.join(untrained)}")
+        return notes + [f"Left out: {each.name} ({each.reason})" for each in self.left_out]
 
 
 class Environment(Record):

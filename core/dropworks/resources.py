@@ -188,7 +188,9 @@ class DatasetEntry(Record):
 
 class Dataset(DatasetEntry):
     data: DataSummary | None = None
-    """What a spec that only names it would read."""
+    """What a spec that only names it would read. Null for a built-in set that is not there yet."""
+    decoded: bool = False
+    """Whether its image files were tried. Otherwise `data` counts any that a job will leave out."""
 
 
 class Token(Record):

@@ -1,4 +1,6 @@
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,10 +8,12 @@ import torch
 from PIL import Image
 from safetensors import safe_open
 
+from dropworks.data.loading import load
 from dropworks.errors import DataError, ExperimentError
 from dropworks.export import load_model
 from dropworks.storage import Storage
 from dropworks.training import train
+from tests.core.data.samples import encoded, noise, npz, write
 
 CLASSES = ["bird", "café", "dog"]
 
@@ -63,9 +67,47 @@ def test_the_file_is_safetensors_with_a_version_and_all_that_prediction_needs(tr
     with safe_open(trained[1], "pt") as file:
         metadata = file.metadata()
     header = json.loads(metadata["dropworks"])
-    assert (metadata["version"], header["classes"]) == ("1", CLASSES)
+    assert (metadata["version"], header["classes"]) == ("2", CLASSES)
     assert header["spec"]["dropout"]["samples"] == 4
-    assert set(header["preprocessing"]) == {"channels", "side", "image_size", "mean", "std"}
+    fields = {"channels", "side", "image_size", "mean", "std", "fit", "ranges"}
+    assert set(header["preprocessing"]) == fields
+
+
+@pytest.mark.parametrize("saved_as", ["files", "arrays"])
+@pytest.mark.parametrize("fit", ["pad", "stretch", "crop"])
+def test_files_are_prepared_with_the_fit_and_the_range_of_training(tmp_path, saved_as, fit):
+    images, labels = noise(0, 8, 6, 12).astype(np.uint16) * 16, [0, 1] * 4
+    images[4:] //= 4
+    files = {f"{'test' if n > 3 else 'train'}/{n % 2}/{n}.png": images[n] for n in range(8)}
+    write(tmp_path / "files", {name: encoded(image) for name, image in files.items()})
+    arrays = npz(x_train=images[:4], y_train=labels[:4], x_test=images[4:], y_test=labels[4:])
+    write(tmp_path, {"arrays.npz": arrays})
+    dataset = {"name": saved_as, "image_size": 7, "fit": fit, "validation": 0}
+    spec = {"dataset": dataset, "model": {"name": "mlp"}, "training": {"epochs": 1}}
+    train(spec, data_dir=tmp_path).model.save(tmp_path / "model")
+    model = load_model(tmp_path / "model")
+    data = load(model.spec.dataset, image_size=7, data_dir=tmp_path, storage=None, progress=print)
+    assert 40 < data.test.images.max() <= 64
+    [(_, probability)] = model.predict(tmp_path / "files/test/0/4.png")
+    assert probability == model.logits(data.test.images[:1]).softmax(1).max().item()
+
+
+def test_a_model_of_the_first_release_crops_and_takes_the_upper_bits(tmp_path):
+    shutil.unpack_archive(
+        Path(__file__).parents[1] / "releases/0.1.0.tar.xz", tmp_path, filter="data"
+    )
+    model = load_model(min(tmp_path.rglob("model-*.safetensors")))
+    side = model.preprocessing.side
+    grey = noise(0, side, side + 2)
+    twins = {
+        "square.png": encoded(grey[:, 1:-1]),
+        "wide.png": encoded(grey),
+        "deep.png": encoded(grey.astype(np.uint16) * 256 + 255),
+        "float.tif": encoded(grey.astype(np.float32) / 255, "TIFF"),
+    }
+    write(tmp_path, twins)
+    assert len({model.predict(tmp_path / name)[0] for name in twins}) == 1
+    assert model.spec.dataset.fit == "crop"
 
 
 def test_views_are_averaged_only_for_a_model_that_trained_on_them(trained):

@@ -6,14 +6,17 @@ import io
 import lzma
 import math
 import os
+import re
+import shlex
 import stat
 import struct
 import tarfile
 import weakref
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import closing, suppress
+from dataclasses import dataclass, fields
 from functools import partial
 from pathlib import PureWindowsPath
 from typing import IO, Any, NamedTuple, Self, cast
@@ -22,7 +25,7 @@ import numpy as np
 
 from dropworks.data.cache import nameless_file
 from dropworks.data.examples import Pixels, reading
-from dropworks.data.progress import Progress, copy
+from dropworks.data.progress import Progress, checksum, copy
 from dropworks.data.trees import Tree, as_text, is_clutter
 from dropworks.errors import DataError
 
@@ -35,6 +38,7 @@ _COMPRESSIONS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 }
 _LARGEST_INDEX = 2**28
 _FREE_EXPANSION = 2**28
+_UTF8_FLAG = 0x800
 
 
 @dataclass(frozen=True)
@@ -46,22 +50,34 @@ class Limits:
     expansion: float = 200
     """Expanded size over file size, for anything that expands to more than 256 MiB."""
     members: float = 1_000_000
+    """Files and folders, and also labels."""
+    label_bytes: float = 2**27
+    row_group_bytes: float = 2**29
+    """Of the images in one Parquet row group, all of which may have to be expanded at once."""
 
     def check(self, origin: str, *, size: int, expanded: int = 0, members: int = 0) -> None:
-        for amount, limit, unit in (
-            (size, self.file_bytes, "bytes"),
-            (expanded, self.expanded_bytes, "bytes when expanded"),
-            (expanded, max(self.expansion * size, _FREE_EXPANSION), "bytes when expanded"),
-            (members, self.members, "files and folders"),
-        ):
-            if amount > limit:
-                raise DataError(
-                    f"{origin} is past the limit of {limit:,.0f} {unit}, with {amount:,} or more: "
-                    "put it in the data directory instead"
-                )
+        _check(origin, size, self.file_bytes, "bytes")
+        for limit in (self.expanded_bytes, max(self.expansion * size, _FREE_EXPANSION)):
+            _check(origin, expanded, limit, "bytes when expanded")
+        _check(origin, members, self.members, "files and folders")
+
+    def check_labels(self, origin: str, *, count: int, size: int) -> None:
+        _check(origin, count, self.members, "labels")
+        _check(origin, size, self.label_bytes, "bytes of labels")
+
+    def check_row_group(self, origin: str, *, size: int) -> None:
+        _check(origin, size, self.row_group_bytes, "bytes of images in one row group")
 
 
-UNLIMITED = Limits(math.inf, math.inf, math.inf, math.inf)
+def _check(origin: str, amount: int, limit: float, unit: str) -> None:
+    if amount > limit:
+        raise DataError(
+            f"{origin} is past the limit of {limit:,.0f} {unit}, with {amount:,} or more: "
+            "put it in the data directory instead"
+        )
+
+
+UNLIMITED = Limits(*[math.inf] * len(fields(Limits)))
 
 
 class _Member(NamedTuple):
@@ -71,14 +87,20 @@ class _Member(NamedTuple):
     """None for a folder."""
 
 
+class _Place(NamedTuple):
+    header: int
+    size: int
+    checksum: int
+
+
 class Archive(Tree):
     """An uncompressed zip, whose members many threads can read at once. Takes over the file."""
 
     def __init__(self, file: IO[bytes], origin: str) -> None:
         self.file, self.origin = file, origin
         weakref.finalize(self, file.close)
-        with reading(origin), zipfile.ZipFile(file) as index:
-            self._places = {m.filename: (m.header_offset, m.file_size) for m in index.infolist()}
+        with reading(origin):
+            self._places = self._index()
         self.names = sorted(self._places)
 
     @classmethod
@@ -102,15 +124,80 @@ class Archive(Tree):
     def open(self, name: str) -> IO[bytes]:
         return io.BufferedReader(_Window(self.file, *self._extent(name)))
 
+    def size(self, name: str) -> int:
+        return self._places[name].size
+
+    def read(self, name: str) -> bytes:
+        with reading(self.where(name)):
+            start, size = self._extent(name)
+            # One system call reads less than 2 GiB.
+            if size >= 2**30:
+                return super().read(name)
+            return os.pread(self.file.fileno(), size, start)
+
     def mapped(self, name: str) -> Pixels:
         start, size = self._extent(name)
         return np.memmap(self.file, np.uint8, "r", start, (size,))
 
+    def _index(self) -> dict[str, _Place]:
+        with zipfile.ZipFile(self.file) as index:
+            members = index.infolist()
+        return {m.orig_filename: _Place(m.header_offset, m.file_size, m.CRC) for m in members}
+
     def _extent(self, name: str) -> tuple[int, int]:
-        header, size = self._places[name]
+        header, size, _ = self._places[name]
         # A member's header is 30 bytes, which end with the lengths of two more fields.
         lengths = struct.unpack("<HH", os.pread(self.file.fileno(), 4, header + 26))
         return header + 30 + sum(lengths), size
+
+
+class StoredArchive(Archive):
+    """An upload, which may have been damaged since. Nothing is read without its checksum."""
+
+    def __init__(self, file: IO[bytes], origin: str) -> None:
+        super().__init__(file, origin)
+        self._verified: set[str] = set()
+
+    def read(self, name: str) -> bytes:
+        content = super().read(name)
+        self._compare(name, zlib.crc32(content))
+        return content
+
+    def open(self, name: str) -> IO[bytes]:
+        if name not in self._verified:
+            with super().open(name) as file:
+                self._compare(name, checksum(file, self.size(name)))
+            self._verified.add(name)
+        return super().open(name)
+
+    def mapped(self, name: str) -> Pixels:
+        self.open(name).close()
+        return super().mapped(name)
+
+    def _index(self) -> dict[str, _Place]:
+        with suppress(zipfile.BadZipFile, ValueError, NotImplementedError):
+            places = super()._index()
+            if places and not any("\0" in name for name in places):
+                return places
+        raise self._damaged("its list of files is broken")
+
+    def _extent(self, name: str) -> tuple[int, int]:
+        start, size = super()._extent(name)
+        encoded = name.encode()
+        if os.pread(self.file.fileno(), len(encoded), self._places[name].header + 30) != encoded:
+            raise self._damaged(f"{name} is not where it was written")
+        return start, size
+
+    def _compare(self, name: str, found: int) -> None:
+        if found != self._places[name].checksum:
+            raise self._damaged(f"{name} fails its checksum")
+
+    def _damaged(self, cause: str) -> DataError:
+        name = shlex.quote(self.origin)
+        return DataError(
+            f"the upload {self.origin!r} is damaged in the storage, as {cause}: run "
+            f"`dropworks datasets remove {name}`, and then `dropworks datasets add {name} PATH`"
+        )
 
 
 class _Window(io.RawIOBase):
@@ -183,6 +270,7 @@ def _zip_members(file: IO[bytes], origin: str, check: Callable[..., None]) -> It
         archive = zipfile.ZipFile(watched, metadata_encoding="utf-8")
     except UnicodeDecodeError:
         archive = zipfile.ZipFile(watched)
+        _check_code_page(archive, origin)
     with archive:
         entries = archive.infolist()
         check(expanded=sum(entry.file_size for entry in entries), members=len(entries))
@@ -196,6 +284,28 @@ def _zip_members(file: IO[bytes], origin: str, check: Callable[..., None]) -> It
             is_folder = entry.filename.endswith(("/", "\\"))
             opener = None if is_folder else partial(archive.open, entry)
             yield _Member(entry.filename, entry.file_size, opener)
+
+
+def _check_code_page(archive: zipfile.ZipFile, origin: str) -> None:
+    """Names that are not UTF-8 are in code page 437 by the standard, but in its own by Windows.
+
+    A zip doesn't say which, so folders pass only as Latin words with the odd accent.
+    """
+    folders = {
+        path.rpartition("/" if "/" in path else "\\")[0]
+        for entry in archive.infolist()
+        if not entry.flag_bits & _UTF8_FLAG and (path := entry.filename) == entry.orig_filename
+    }
+    odd = sorted({part for folder in folders for part in folder.split("/") if not part.isascii()})
+    text = " ".join(odd)
+    accents = len(re.findall(r"[À-ÿ](?<!÷)(?!\\)", text))
+    others = len(re.findall(r"[^\0-\x7f]", text)) - accents
+    if odd and (others or accents >= len(re.findall(r"[A-Za-z]", text))):
+        raise DataError(
+            f"{origin} names folders in a Windows code page and doesn't say which, as in "
+            f"{odd[0].encode('cp437')!r}: unpack it on the system that made it, and use the "
+            "folder, or pack it again with UTF-8 names, as `7z a -mcu` does"
+        )
 
 
 def _tar_members(file: IO[bytes], origin: str, check: Callable[..., None]) -> Iterator[_Member]:

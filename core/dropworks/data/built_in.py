@@ -39,7 +39,7 @@ class BuiltIn:
 
     def find(self, name: str, data_dir: Path, progress: Progress) -> Folder:
         """Its files, which are downloaded if there are none."""
-        if tree := self._search(data_dir, progress):
+        if tree := self.search(data_dir, progress):
             return tree
         if name not in DOWNLOADS:
             raise DataError(
@@ -74,7 +74,7 @@ class BuiltIn:
         """Whether this is its file or folder in the data directory."""
         return _squashed(entry) in self.homes
 
-    def _search(self, data_dir: Path, progress: Progress) -> Folder | None:
+    def search(self, data_dir: Path, progress: Progress) -> Folder | None:
         """The first whole copy in a layout of its own, or else the first with any files."""
         present = entries(data_dir)
         homes = [path for home in self.homes for n, path in present.items() if _squashed(n) == home]

@@ -1,26 +1,33 @@
-"""Decoded copies of a data set, under `prepared/` in the storage. Any may be deleted."""
+"""Decoded copies of a data set, under `prepared/` in the storage. Any may be deleted.
+
+Each file ends with a CRC-32 of the rest, and counts as missing if that doesn't match.
+"""
 
 import hashlib
+import os
 import shutil
 import tempfile
 import time
+import weakref
+import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from dropworks.data.examples import Pixels
-from dropworks.data.progress import Progress, copy, taking_turns
+from dropworks.data.progress import Progress, checksum, copy, taking_turns
 from dropworks.storage import Storage
 
-VERSION = 1
+VERSION = 2
 """Raise it with any change to the pixels or the digests that the same files give."""
 COPIES_KEPT = 12
 """For each data set: three splits at four sizes or subsets."""
-DIGESTS_KEPT = 100
+NOTES_KEPT = 100
 DAYS_KEPT = 30
 DISK_SHARE = 0.5
 """The most that one copy takes of the free disk space."""
+_CHECKSUM_BYTES = 4
 
 
 def short_hash(*parts: object) -> str:
@@ -55,56 +62,103 @@ def nameless_file() -> Iterator[IO[bytes]]:
         raise
 
 
+class Copy:
+    """An open file of decoded images, which is closed with its last user."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file, self._changed = file, os.fstat(file.fileno()).st_ctime_ns
+        weakref.finalize(self, file.close)
+
+    def is_unchanged(self) -> bool:
+        """Whether nothing wrote to it since it was opened. Deleting it does no harm."""
+        status = os.fstat(self.file.fileno())
+        return not status.st_nlink or status.st_ctime_ns == self._changed
+
+
 class Cache:
     def __init__(self, storage: Storage | None, name: str, progress: Progress) -> None:
         self._storage, self._folder = storage, cache_folder(name)
         self._progress = progress
         self._local = storage.local_path(self._folder) if storage else None
+        self.opened: list[Copy] = []
+        """The copies that `pixels` has given."""
+
+    def recall(self, name: str) -> str | None:
+        """What `remember` stored."""
+        if self._storage is None:
+            return None
+        with suppress(FileNotFoundError, NotADirectoryError):
+            stored = self._storage.read(f"{self._folder}/{name}.note")
+            text, ending = stored[:-_CHECKSUM_BYTES], stored[-_CHECKSUM_BYTES:]
+            if ending == _ending(zlib.crc32(text)):
+                return text.decode()
+        return None
 
     def remember(self, name: str, compute: Callable[[], str]) -> str:
-        """A digest, which is computed only if no process has stored it."""
+        """A text such as a digest, which is computed only if no process has stored it."""
         if self._storage is None:
             return compute()
-        key = f"{self._folder}/{name}.digest"
+        if (text := self.recall(name)) is not None:
+            return text
         with self._turn():
-            with suppress(FileNotFoundError):
-                return self._storage.read(key).decode()
-            digest = compute()
-            self._storage.write(key, digest.encode())
-            self._prune(self._storage, key, DIGESTS_KEPT)
-            return digest
+            if (text := self.recall(name)) is None:
+                text, key = compute(), f"{self._folder}/{name}.note"
+                self._storage.write(key, text.encode() + _ending(zlib.crc32(text.encode())))
+                self._prune(self._storage, key, NOTES_KEPT)
+            return text
 
     def pixels(
-        self, slot: str, digest: str, size: int, decode: Callable[[], Iterable[Pixels]]
-    ) -> IO[bytes] | None:
-        """An open file of `size` raw bytes, or None if the disk has no room for it."""
-        storage, key = self._storage, f"{self._folder}/{slot}-{digest[:32]}.pixels"
-        with self._turn():
-            if storage and (self._local or self._has_room(size)):
-                with suppress(FileNotFoundError):
-                    file = local_copy(storage, key, self._progress)
-                    if file.seek(0, 2) == size:
-                        return file
-                    file.close()
-            if storage:
-                self._prune(storage, key, COPIES_KEPT, replacing=slot)
-            if not self._has_room(size):
-                return None
-            with storage.create(key) if storage and self._local else nameless_file() as file:
-                file.writelines(chunk.data for chunk in decode())
-            if storage and self._local:
-                return local_copy(storage, key, self._progress)
-            if storage:
-                file.seek(0)
-                with storage.create(key) as remote:
-                    copy(file, remote, self._progress, f"Storing {key}")
-            return file
+        self, slot: str, contents: str, size: int, decode: Callable[[], Iterable[Pixels]]
+    ) -> Copy | None:
+        """A file that starts with `size` raw bytes, or None if the disk has no room for it."""
+        key = f"{self._folder}/{slot}-{contents}.pixels"
+        # Workers check a copy side by side, and take turns only to make one.
+        if not (found := self._verified(key, size)):
+            with self._turn():
+                found = self._verified(key, size) if self._local else None
+                found = found or self._made(key, slot, size, decode)
+        self.opened += [found] if found else []
+        return found
 
-    def _turn(self) -> AbstractContextManager[None]:
+    def _verified(self, key: str, size: int) -> Copy | None:
+        if self._storage and (self._local or self._has_room(size)):
+            with suppress(FileNotFoundError, NotADirectoryError):
+                found = Copy(local_copy(self._storage, key, self._progress))
+                found.file.seek(0)
+                value = checksum(found.file, size, self._progress, "Checking the decoded images")
+                if found.file.read(_CHECKSUM_BYTES + 1) == _ending(value):
+                    return found
+        return None
+
+    def _made(
+        self, key: str, slot: str, size: int, decode: Callable[[], Iterable[Pixels]]
+    ) -> Copy | None:
+        if storage := self._storage:
+            self._prune(storage, key, COPIES_KEPT, replacing=slot)
+        if not self._has_room(size):
+            return None
+        with storage.create(key) if storage and self._local else nameless_file() as file:
+            value = 0
+            for chunk in decode():
+                file.write(chunk.data)
+                value = zlib.crc32(chunk.data, value)
+            file.write(_ending(value))
+        if storage and self._local:
+            return Copy(local_copy(storage, key, self._progress))
+        made = Copy(file)
+        if storage:
+            storage.put(key, file, progress=self._progress)
+        return made
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
         """Spares workers the same work. S3 has no locks, and there whole writes keep it safe."""
-        if self._local is None:
-            return nullcontext()
-        return taking_turns(self._local / ".lock", self._progress, "preparing the data")
+        with ExitStack() as stack:
+            if self._storage and self._local:
+                lock = taking_turns(self._local / ".lock", self._progress, "preparing the data")
+                with self._storage.writing(self._folder):
+                    stack.enter_context(lock)
+            yield
 
     def _has_room(self, size: int) -> bool:
         return size <= DISK_SHARE * shutil.disk_usage(self._local or tempfile.gettempdir()).free
@@ -126,3 +180,8 @@ class Cache:
                     stale = count > kept
             if stale:
                 storage.delete(file.key)
+
+
+def _ending(crc: int) -> bytes:
+    # Inverted, the checksum of an empty text can't be taken for zeroed bytes.
+    return (crc ^ 0xFFFFFFFF).to_bytes(_CHECKSUM_BYTES)

@@ -8,14 +8,17 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dropworks.data.depth import Range, ValueRanges, to_levels
 from dropworks.data.progress import Progress
-from dropworks.errors import DataError
+from dropworks.data.spelling import meant
+from dropworks.errors import DataError, StorageError
+from dropworks.records import LeftOut
 
 Pixels = NDArray[np.uint8]
 Integers = NDArray[np.int64]
@@ -34,8 +37,14 @@ def reading(where: object, *more: type[Exception]) -> Iterator[None]:
     """Turn a parser's complaint into a `DataError` that names the file."""
     try:
         yield
+    except StorageError:
+        raise
     except _DAMAGE + more as error:
         raise DataError(f"{where} can't be read: {error}") from error
+
+
+def how_many(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 class Examples(ABC):
@@ -54,22 +63,28 @@ class Examples(ABC):
     def fetch(self, rows: Integers, progress: Progress) -> None:  # noqa: B027
         """Get ready to give these rows' images in any order."""
 
+    def scan(self, rows: Integers, progress: Progress) -> Iterator[tuple[int, bytes]]:
+        """Each of these ascending rows with its image's bytes. Needs no `fetch`."""
+        return ((row, bytes(self.image(row))) for row in rows.tolist())
+
 
 class Arrays(Examples):
-    """Images of one size: (N, H, W, C), which `scale` brings to the range 0 to 255."""
+    """Images of one size: (N, H, W, C), whose `value_range` becomes 0 to 255."""
 
-    def __init__(self, origin: str, pixels: NDArray[Any], labels: Any, scale: float = 1) -> None:
-        self.origin, self.pixels, self.scale = origin, pixels, scale
+    def __init__(
+        self, origin: str, pixels: NDArray[Any], labels: Any, value_range: Range = (0, 255)
+    ) -> None:
+        self.origin, self.pixels, self.value_range = origin, pixels, value_range
         self.labels = np.asarray(labels, np.int64)
         if self.labels.shape != (len(pixels),):
             raise DataError(f"{origin} has {len(pixels):,} images and {self.labels.size:,} labels")
 
     def take(self, rows: Integers) -> Pixels:
         taken = self.pixels[rows]
-        if taken.dtype != np.uint8 or self.scale != 1:
-            taken = np.rint(taken.astype(np.float32) * self.scale)
+        if taken.dtype != np.uint8 or self.value_range != (0, 255):
+            taken = to_levels(taken, self.value_range)
         if taken.flags.c_contiguous:
-            return taken.astype(np.uint8, copy=False)
+            return taken
         # Planar data interleaves several times faster a channel at a time.
         pixels = np.empty(taken.shape, np.uint8)
         for channel in range(taken.shape[3]):
@@ -91,6 +106,9 @@ class Source:
     classes: list[str]
     splits: dict[Role, Examples]
     channels: int = 3
+    ranges: ValueRanges | None = None
+    """Known for arrays. Those of image files take a survey."""
+    left_out: list[LeftOut] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         for role, examples in self.splits.items():
@@ -102,14 +120,24 @@ class Source:
             raise DataError(f"{self.origin} has no train split with labels")
         if len(self.classes) < 2:
             raise DataError(f"{self.origin} has one class, {self.classes[0]!r}: it needs two")
-        trained = self.splits["train"].labels
-        for role, examples in self.splits.items():
-            labels = examples.labels[self.labelled(role)]
-            if len(labels) and not np.isin(labels, trained).any():
+        trained = self._classes_in("train")
+        for role in self.splits:
+            present = self._classes_in(role)
+            for name in sorted(present - trained):
+                if twin := meant(name, trained, trained - present):
+                    raise DataError(
+                        f"{self.origin} has the class {twin!r} in train and {name!r} in {role}: "
+                        f"give both one spelling, or add training images of {name!r}"
+                    )
+            if present and present.isdisjoint(trained):
                 raise DataError(
-                    f"{self.origin}: no class of its {role} split, such as "
-                    f"{self.classes[labels[0]]!r}, is in its train split"
+                    f"{self.origin}: no class of its {role} split, such as {min(present)!r}, "
+                    "is in its train split"
                 )
+
+    def _classes_in(self, role: Role) -> set[str]:
+        labels = self.splits[role].labels[self.labelled(role)]
+        return {self.classes[label] for label in np.unique(labels).tolist()}
 
     def labelled(self, role: Role) -> Integers:
         """The rows that have a label: none, where the split is missing."""

@@ -1,6 +1,5 @@
 """The data sets that a spec can name."""
 
-from datetime import UTC, datetime
 from pathlib import Path
 
 from dropworks.data import uploads
@@ -21,19 +20,33 @@ def datasets(data_dir: Path, storage: Storage | None) -> list[DatasetEntry]:
     ]
     for name, path in own_entries(data_dir).items():
         if name not in BUILT_IN and not any(each.claims(name) for each in SAVED.values()):
-            description = f"A {'folder' if path.is_dir() else 'file'} in the data directory"
-            found.append(DatasetEntry(name=name, source="directory", description=description))
+            found.append(_in_directory(name, path))
     for name, file in sorted(uploads.stored(storage).items()) if storage else ():
-        day = datetime.fromtimestamp(file.modified, UTC).date()
-        description = f"{file.size / 2**20:,.1f} MiB, uploaded on {day}"
-        found.append(DatasetEntry(name=name, source="upload", description=description))
+        found.append(uploads.entry(name, file))
     return found
+
+
+def entry(name: str, data_dir: Path, storage: Storage | None) -> DatasetEntry | None:
+    """What a name stands for. That of a file may lack the suffix."""
+    listed = {each.name: each for each in datasets(data_dir, storage)}
+    if name in listed:
+        return listed[name]
+    return next((_in_directory(name, path) for path in named(name, data_dir)), None)
 
 
 def check_exists(name: str, data_dir: Path, storage: Storage | None) -> None:
     """Raise `SpecError` for a name that no data set has. Reads no data set."""
-    if name in BUILT_IN or named(name, data_dir) or (storage and name in uploads.stored(storage)):
-        return
-    hint = suggest(name, (entry.name for entry in datasets(data_dir, storage)))
-    message = f"there is no data set {name!r} in {data_dir} or the uploads: {hint}"
-    raise SpecError(Problem(field="dataset.name", value=shown(name), message=message))
+    if name not in BUILT_IN and not entry(name, data_dir, storage):
+        message = missing(name, data_dir, storage)
+        raise SpecError(Problem(field="dataset.name", value=shown(name), message=message))
+
+
+def missing(name: str, data_dir: Path, storage: Storage | None) -> str:
+    """The message for a name that no data set has."""
+    hint = suggest(name, (each.name for each in datasets(data_dir, storage)))
+    return f"there is no data set {name!r} in {data_dir} or the uploads: {hint}"
+
+
+def _in_directory(name: str, path: Path) -> DatasetEntry:
+    description = f"A {'folder' if path.is_dir() else 'file'} in the data directory"
+    return DatasetEntry(name=name, source="directory", description=description)

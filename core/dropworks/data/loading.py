@@ -6,6 +6,8 @@ import math
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,22 +15,32 @@ import numpy as np
 import torch
 from PIL import Image
 
-from dropworks.data.cache import Cache
+from dropworks.data.cache import Cache, Copy, short_hash
 from dropworks.data.catalog import dataset_info
+from dropworks.data.decoding import Undecodable
 from dropworks.data.examples import Role, Source
+from dropworks.data.images import Square
 from dropworks.data.prepared import Preparation, in_chunks, memory_budget
 from dropworks.data.progress import Progress, throttled
 from dropworks.data.sources import locate
 from dropworks.data.splits import Data, Split
 from dropworks.data.subsets import choose
-from dropworks.records import DataSummary
+from dropworks.data.summary import all_alike, summarise
+from dropworks.data.survey import Survey, remembered_survey
 from dropworks.spec.experiment import DatasetSpec
 from dropworks.storage import Storage
 
 MEMO_ENTRIES = 4
 _STATISTICS_PIXELS = 2**26
 
-_memo: OrderedDict[tuple[object, ...], tuple[str, Data]] = OrderedDict()
+
+class _Kept(NamedTuple):
+    data: Data
+    stamp: str
+    copies: list[Copy]
+
+
+_memo: OrderedDict[tuple[object, ...], _Kept] = OrderedDict()
 _memo_lock = threading.Lock()
 
 
@@ -59,7 +71,7 @@ def load(
     progress = throttled(progress)
     side = dataset_info(spec.name).stored_side(image_size, crop=spec.augment.crop)
     found = locate(spec.name, data_dir, storage, progress)
-    key = (spec.name, data_dir, spec.test_limit, _training_choice(spec), side)
+    key = (spec.name, data_dir, spec.test_limit, _training_choice(spec), side, spec.fit)
     if data := _recall(key, found.stamp):
         on_outline(Outline(data.channels, len(data.classes), len(data.train)))
         return data
@@ -67,8 +79,17 @@ def load(
     train = choose(source, spec)["train"]
     on_outline(Outline(source.channels, len(source.classes), len(train.rows)))
     cache = Cache(storage, spec.name, progress)
-    data = _prepare(source, found.stamp, spec, side, cache, progress)
-    _keep(key, found.stamp, data)
+    prepare = partial(_prepare, source, found.stamp, spec, side, cache, progress)
+    # Most data is in 8 bits and whole, and is decoded once. Only the rest needs a survey first.
+    irregular = short_hash("irregular", found.stamp, spec.test_limit, _training_choice(spec))
+    if cache.recall(irregular) is None:
+        with suppress(Undecodable):
+            data = prepare(None)
+    if data is None:
+        cache.remember(irregular, str)
+        threads = torch.get_num_threads()
+        data = prepare(remembered_survey(source, found.stamp, cache, progress, threads))
+    _keep(key, _Kept(data, found.stamp, cache.opened))
     return data
 
 
@@ -85,27 +106,38 @@ def _training_choice(spec: DatasetSpec) -> tuple[object, ...]:
 
 def _recall(key: tuple[object, ...], stamp: str) -> Data | None:
     with _memo_lock:
-        if (entry := _memo.pop(key, None)) and entry[0] == stamp:
-            _memo[key] = entry
-            return entry[1]
+        kept = _memo.pop(key, None)
+        if kept and kept.stamp == stamp and all(copy.is_unchanged() for copy in kept.copies):
+            _memo[key] = kept
+            return kept.data
         return None
 
 
-def _keep(key: tuple[object, ...], stamp: str, data: Data) -> None:
+def _keep(key: tuple[object, ...], kept: _Kept) -> None:
     def held() -> int:
-        splits = {s for _, each in _memo.values() for s in (each.train, each.val, each.test)}
+        splits = {s for data, *_ in _memo.values() for s in (data.train, data.val, data.test)}
         return sum(split.images.nbytes for split in splits if split.images is not None)
 
     with _memo_lock:
-        _memo[key] = stamp, data
+        _memo[key] = kept
         while len(_memo) > MEMO_ENTRIES or held() > memory_budget():
             _memo.popitem(last=False)
 
 
 def _prepare(
-    source: Source, stamp: str, spec: DatasetSpec, side: int, cache: Cache, progress: Progress
+    source: Source,
+    stamp: str,
+    spec: DatasetSpec,
+    side: int,
+    cache: Cache,
+    progress: Progress,
+    survey: Survey | None,
 ) -> Data:
-    subsets, shape = choose(source, spec), (side, side, source.channels)
+    """Without a survey, raises `Undecodable` at the first image that needs one."""
+    found = survey or Survey()
+    square = Square(side, source.channels, spec.fit, survey.ranges if survey else None)
+    subsets, shape = choose(source, spec, found.undecodable), square.shape
+    summary = summarise(source, subsets, found)
     if subsets["val"] is subsets["test"]:
         del subsets["val"]
     count = sum(len(subset.rows) for subset in subsets.values())
@@ -114,33 +146,46 @@ def _prepare(
     digests: dict[Role, str] = {}
     for role, subset in subsets.items():
         limits = spec.test_limit if role == "test" else _training_choice(spec)
-        preparation = Preparation(subset, shape, cache, f"{role} {limits}", progress)
-        saved_as = next(r for r, examples in source.splits.items() if examples is subset.examples)
-        digests[role] = preparation.digest(f"{stamp} {saved_as}")
+        preparation = Preparation(subset, square, cache, f"{role} {limits}", progress)
+        digests[role] = preparation.digest(f"{stamp} {subset.saved_as}")
         splits[role] = preparation.split(digests[role], resident=resident)
+    if _are_alike(splits["train"], progress):
+        raise all_alike(source.origin)
     mean, std = _statistics(splits["train"], shape, progress)
     splits.setdefault("val", splits["test"])
-    counts = {
-        f"{role}_counts": np.bincount(split.labels, minlength=len(source.classes)).tolist()
-        for role, split in splits.items()
-    }
-    sizes = {role: len(split) for role, split in splits.items()}
     return Data(
         classes=source.classes,
         channels=source.channels,
         side=side,
+        fit=spec.fit,
+        ranges=source.ranges or found.ranges,
         mean=mean,
         std=std,
-        fingerprint=hashlib.sha256(json.dumps([source.classes, digests]).encode()).hexdigest(),
+        fingerprint=_fingerprint(source.classes, digests),
         fingerprints={
-            role: hashlib.sha256(json.dumps([source.classes, digest]).encode()).hexdigest()
-            for role, digest in ({"val": digests["test"]} | digests).items()
+            role: _fingerprint(source.classes, digests.get(role, digests["test"]))
+            for role in splits
         },
-        summary=DataSummary(classes=source.classes, left_out=[], **sizes, **counts),
+        summary=summary,
         train=splits["train"],
         val=splits["val"],
         test=splits["test"],
     )
+
+
+def _fingerprint(classes: list[str], digests: object) -> str:
+    return hashlib.sha256(json.dumps([classes, digests]).encode()).hexdigest()
+
+
+def _are_alike(train: Split, progress: Progress) -> bool:
+    """Whether there are several images and all are the same. Two that differ end the search."""
+    first = None
+    for batch in train.batches(torch.arange(len(train)).split(4)):
+        progress("Comparing the training images")
+        first = batch[0] if first is None else first
+        if (batch != first).any():
+            return False
+    return len(train) > 1
 
 
 def _statistics(

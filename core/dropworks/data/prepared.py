@@ -4,23 +4,20 @@ import hashlib
 import math
 import os
 import sys
-import weakref
 from collections.abc import Iterator
 from functools import cache, partial
-from typing import IO
 
 import numpy as np
 import torch
 
-from dropworks.data.cache import Cache, short_hash
+from dropworks.data.cache import Cache, Copy, short_hash
+from dropworks.data.depth import ValueRanges
 from dropworks.data.examples import Arrays, Integers, Pixels
-from dropworks.data.images import to_square
+from dropworks.data.images import Square, to_square
 from dropworks.data.progress import Progress
 from dropworks.data.splits import Split, Stream
 from dropworks.data.subsets import Subset
 from dropworks.machine import memory_limit
-
-Shape = tuple[int, int, int]
 
 _TINY_BYTES = 2**13
 _PRIVATE_BYTES = 2**28
@@ -42,11 +39,11 @@ class Preparation:
     """The work on one subset. `slot` names its place in the cache, whatever its contents."""
 
     def __init__(
-        self, subset: Subset, shape: Shape, cache: Cache, slot: str, progress: Progress
+        self, subset: Subset, square: Square, cache: Cache, slot: str, progress: Progress
     ) -> None:
-        self._examples, self._rows = subset
-        self._labels = subset.labels
-        self._shape, self._cache, self._slot, self._progress = shape, cache, slot, progress
+        self._examples, self._rows, self._labels = subset.examples, subset.rows, subset.labels
+        self._square, self._shape = square, square.shape
+        self._cache, self._slot, self._progress = cache, slot, progress
 
     def digest(self, stamp: str) -> str:
         """A hash of the labels, and of the images as they are saved."""
@@ -55,6 +52,7 @@ class Preparation:
         return self._cache.remember(short_hash(stamp, self._rows.tobytes()), self._hash)
 
     def split(self, digest: str, *, resident: bool) -> Split:
+        """Raises `Undecodable` now for any image that would raise it later."""
         images = self._images(digest, resident)
         tensor = images if isinstance(images, Stream) else torch.from_numpy(images)
         return Split(torch.from_numpy(self._labels), tensor)
@@ -76,19 +74,19 @@ class Preparation:
 
     def _images(self, digest: str, resident: bool) -> Pixels | Stream:
         shape = (len(self._rows), *self._shape)
+        contents = short_hash(digest, self._square.ranges or ValueRanges())
         # A large array gets a copy too, so that the workers of a node share its pages.
         if len(self._rows) and not (self._is_ready() and math.prod(shape) <= _PRIVATE_BYTES):
-            slot = short_hash(self._slot, self._shape)
-            file = self._cache.pixels(slot, digest, math.prod(shape), self._decoded)
-            if file and resident:
-                with file:
-                    return np.memmap(file, np.uint8, "c", shape=shape)
-            if file:
-                stream = Stream(self._shape, partial(_read_rows, file))
-                weakref.finalize(stream, file.close)
-                return stream
+            slot = short_hash(self._slot, self._shape, self._square.fit)
+            copy = self._cache.pixels(slot, contents, math.prod(shape), self._decoded)
+            if copy and resident:
+                return np.memmap(copy.file, np.uint8, "c", shape=shape)
+            if copy:
+                return Stream(self._shape, partial(_read_rows, copy))
         if len(self._rows) and not resident:
-            return self._stream()
+            if not isinstance(self._examples, Arrays):
+                self._cache.remember(f"decodes-{contents}", self._try)
+            return self._stream(self._square)
         images, done = np.empty(shape, np.uint8), 0
         for chunk in self._decoded() if len(images) else ():
             images[done : done + len(chunk)] = chunk
@@ -99,9 +97,15 @@ class Preparation:
         """Whether the saved images need no decoding and no resizing."""
         return isinstance(self._examples, Arrays) and self._examples.pixels.shape[1:] == self._shape
 
-    def _stream(self) -> Stream:
+    def _try(self) -> str:
+        """Decode every image, as small as it will come."""
+        for _ in self._decoded(self._square._replace(side=1, fit="crop")):
+            pass
+        return ""
+
+    def _stream(self, square: Square) -> Stream:
         # The stream outlives this job, so it must not hold on to `self` and its callback.
-        examples, rows, (side, _, channels) = self._examples, self._rows, self._shape
+        examples, rows = self._examples, self._rows
         examples.fetch(rows, self._progress)
         is_ready = self._is_ready()
 
@@ -110,22 +114,23 @@ class Preparation:
                 out[:] = examples.take(rows[indices])
                 return
             for place, row in enumerate(rows[indices].tolist()):
-                out[place] = to_square(examples.image(row), side, channels, examples.where(row))
+                out[place] = to_square(examples.image(row), square, examples.where(row))
 
         samples = [examples.image(row) for row in rows[:: len(rows) // 8 + 1].tolist()]
-        largest = max(side * side * channels, *map(sys.getsizeof, samples))
-        return Stream(self._shape, fill, parallel=largest > _TINY_BYTES)
+        largest = max(math.prod(square.shape), *map(sys.getsizeof, samples))
+        return Stream(square.shape, fill, parallel=largest > _TINY_BYTES)
 
-    def _decoded(self) -> Iterator[Pixels]:
+    def _decoded(self, square: Square | None = None) -> Iterator[Pixels]:
         total, done = len(self._rows), 0
-        for chunk in self._stream().batches(in_chunks(np.arange(total), self._shape)):
+        stream = self._stream(square or self._square)
+        for chunk in stream.batches(in_chunks(np.arange(total), self._shape)):
             done += len(chunk)
             self._progress(f"Preparing images: {done:,} of {total:,}")
             yield chunk
 
 
-def _read_rows(file: IO[bytes], indices: Integers, out: Pixels) -> None:
+def _read_rows(copy: Copy, indices: Integers, out: Pixels) -> None:
     # Unlike a memory map, this leaves nothing in the process's own memory.
     for index, image in zip(indices.tolist(), out, strict=True):
-        if os.preadv(file.fileno(), [image.data], index * image.nbytes) != image.nbytes:
+        if os.preadv(copy.file.fileno(), [image.data], index * image.nbytes) != image.nbytes:
             raise OSError(f"the decoded copy has no image {index}")

@@ -1,6 +1,7 @@
 """Signs of life during long work. A callback may raise to stop that work."""
 
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -37,6 +38,15 @@ def copy(reader: IO[bytes], writer: IO[bytes], progress: Progress, doing: str) -
         done += writer.write(chunk)
         progress(f"{doing}: {done / 2**20:,.0f} MiB")
     writer.flush()
+
+
+def checksum(reader: IO[bytes], size: int, progress: Progress = silent, doing: str = "") -> int:
+    """The CRC-32 of the next `size` bytes."""
+    value = 0
+    for done in range(0, size, _CHUNK):
+        progress(f"{doing}: {done / 2**20:,.0f} MiB")
+        value = zlib.crc32(reader.read(min(_CHUNK, size - done)), value)
+    return value
 
 
 @contextmanager

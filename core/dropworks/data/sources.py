@@ -5,18 +5,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dropworks.data import uploads
-from dropworks.data.archives import Archive
+from dropworks.data.archives import StoredArchive
 from dropworks.data.built_in import SAVED
 from dropworks.data.cache import local_copy
 from dropworks.data.examples import Source
 from dropworks.data.formats.digits import find_digits, read_digits
 from dropworks.data.formats.own import named, read_own, unpacked
-from dropworks.data.listing import datasets
+from dropworks.data.listing import missing
 from dropworks.data.progress import Progress
 from dropworks.data.trees import Folder
 from dropworks.errors import DataError
 from dropworks.storage import Storage
-from dropworks.words import suggest
 
 
 class Found(NamedTuple):
@@ -26,6 +25,7 @@ class Found(NamedTuple):
 
 
 def locate(name: str, data_dir: Path, storage: Storage | None, progress: Progress) -> Found:
+    """Downloads a built-in data set that is not there yet."""
     if name == "digits":
         tree = find_digits()
         return Found(tree.stamp, lambda: read_digits(tree))
@@ -38,13 +38,14 @@ def locate(name: str, data_dir: Path, storage: Storage | None, progress: Progres
     if len(places) > 1:
         raise DataError(f"{name!r} could be {' or '.join(places)}: rename or remove one")
     if storage and upload:
-        return Found(
-            repr((storage.location, upload)),
-            lambda: read_own(Archive(local_copy(storage, upload.key, progress), name), progress),
-        )
+
+        def read() -> Source:
+            archive = StoredArchive(local_copy(storage, upload.key, progress), name)
+            return read_own(archive, progress)
+
+        return Found(uploads.stamp(storage, upload), read)
     if not paths:
-        hint = suggest(name, (entry.name for entry in datasets(data_dir, storage)))
-        raise DataError(f"there is no data set {name!r} in {data_dir} or the uploads: {hint}")
+        raise DataError(missing(name, data_dir, storage))
     tree = Folder.scan(paths[0], progress)
     for built_in, saved in SAVED.items():
         if saved.claims(name) and saved.is_whole(tree):

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dropworks.data.catalog import Fit
+from dropworks.data.depth import ValueRanges
 from dropworks.data.examples import Integers, Pixels, Role
 from dropworks.records import DataSummary
 
@@ -81,6 +83,8 @@ class Data:
     channels: int
     side: int
     """Of the stored images, from which any crop is taken."""
+    fit: Fit
+    ranges: ValueRanges
     mean: tuple[float, ...]
     """Of each channel in the training split, on a scale from 0 to 1."""
     std: tuple[float, ...]

@@ -43,6 +43,9 @@ class Tree(ABC):
     @abstractmethod
     def open(self, name: str) -> IO[bytes]: ...
 
+    @abstractmethod
+    def size(self, name: str) -> int: ...
+
     def where(self, name: str) -> str:
         return f"{self.origin}/{name}"
 
@@ -57,12 +60,12 @@ class Tree(ABC):
 class Folder(Tree):
     def __init__(self, root: Path, files: Iterable[tuple[str, os.stat_result]]) -> None:
         self.origin, self._root = as_text(str(root)), str(root)
-        self._files: dict[str, tuple[str, int]] = {}
+        self._files: dict[str, tuple[str, int, int]] = {}
         stamp = hashlib.sha256(os.fsencode(root.absolute()))
         with reading(self.origin):
             for path, status in files:
                 name = path if path.isascii() else as_text(path)
-                if self._files.setdefault(name, (path, _version(status)))[0] != path:
+                if self._files.setdefault(name, (path, *_version(status)))[0] != path:
                     raise ValueError(
                         f"two files are named {name!r}, with accents coded differently"
                     )
@@ -87,18 +90,21 @@ class Folder(Tree):
     def path(self, name: str) -> Path:
         return Path(self._root, self._files[name][0])
 
+    def size(self, name: str) -> int:
+        return self._files[name][1]
+
     def open(self, name: str) -> IO[bytes]:
         """The file as it was listed, so that no job or cache mixes two states of a data set."""
-        path, version = self._files[name]
+        path, size, modified = self._files[name]
         file = FileIO(f"{self._root}/{path}")
-        if _version(os.fstat(file.fileno())) != version:
+        if _version(os.fstat(file.fileno())) != (size, modified):
             file.close()
             raise DataError(f"{self.where(name)} changed while it was in use: submit again")
         return file
 
 
-def _version(status: os.stat_result) -> int:
-    return hash((status.st_size, status.st_mtime_ns))
+def _version(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
 
 
 def _walk(

@@ -4,19 +4,22 @@ import tempfile
 import threading
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 from dropworks.data import images
 from dropworks.data.archives import Archive, Limits
-from dropworks.data.cache import cache_folder
+from dropworks.data.cache import Cache, cache_folder
 from dropworks.data.catalog import BUILT_IN
-from dropworks.data.examples import reading
+from dropworks.data.examples import Source, reading
 from dropworks.data.formats.own import named, read_own
 from dropworks.data.progress import copy, silent
-from dropworks.data.subsets import choose
+from dropworks.data.summary import all_alike, default_summary, is_quick_to_survey
+from dropworks.data.survey import survey, survey_key
 from dropworks.data.trees import Folder
-from dropworks.errors import DataError
+from dropworks.errors import DataError, StorageError
+from dropworks.resources import Dataset, DatasetEntry
 from dropworks.spec.base import SpecError
 from dropworks.spec.experiment import DatasetSpec
 from dropworks.storage import Storage, StoredFile
@@ -35,6 +38,16 @@ def stored(storage: Storage) -> dict[str, StoredFile]:
     }
 
 
+def entry(name: str, upload: StoredFile) -> DatasetEntry:
+    day = datetime.fromtimestamp(upload.modified, UTC).date()
+    description = f"{upload.size / 2**20:,.1f} MiB, uploaded on {day}"
+    return DatasetEntry(name=name, source="upload", description=description)
+
+
+def stamp(storage: Storage, upload: StoredFile) -> str:
+    return repr((storage.location, upload))
+
+
 def check_name(storage: Storage, name: str, data_dir: Path | None = None) -> None:
     """Raise `DataError` for a name that can't be used, and `FileExistsError` for a taken one."""
     name = _spec(name).name
@@ -51,25 +64,41 @@ def store(
     *,
     limits: Limits = LIMITS,
     data_dir: Path | None = None,
-) -> None:
+) -> Dataset:
     """Check and keep a zip, tar, .npz or Parquet file, whatever its suffix, or keep nothing.
 
     With `data_dir`, the names in that directory count as taken.
     """
     check_name(storage, name, data_dir)
-    spec = _spec(name)
+    name = _spec(name).name
     with file.open("rb") as reader:
-        archive = Archive.unpack(reader, spec.name, limits, silent)
+        archive = Archive.unpack(reader, name, limits, silent)
     with archive.file:
         source = read_own(archive, silent, limits)
-        for examples, rows in choose(source, spec).values():
-            examples.fetch(rows[:1], silent)
-            for row in rows[:1].tolist():
-                images.to_square(examples.image(row), 8, source.channels, examples.where(row))
+        found = survey(source, silent) if is_quick_to_survey(source) else None
+        if found:
+            found.check(source)
+        summary = default_summary(name, source, found)
+        _check_variety(source)
         archive.file.seek(0)
-        with _storing, storage.create(_key(spec.name)) as writer:
+        with _storing, storage.create(_key(name)) as writer:
             copy(archive.file, writer, silent, "Storing")
             check_name(storage, name)
+    upload = stored(storage)[name]
+    if found:
+        # The upload is kept by now, and its survey can be made again.
+        with suppress(StorageError):
+            cache = Cache(storage, name, silent)
+            cache.remember(survey_key(stamp(storage, upload)), found.model_dump_json)
+    return Dataset(**dict(entry(name, upload)), data=summary, decoded=bool(found))
+
+
+def _check_variety(source: Source) -> None:
+    """Refuse training images that are all saved alike. Two that differ end the search."""
+    saved = source.splits["train"].scan(source.labelled("train"), silent)
+    _, first = next(saved)
+    if len(source.labelled("train")) > 1 and all(image == first for _, image in saved):
+        raise all_alike(source.origin)
 
 
 def remove(storage: Storage, name: str) -> None:
@@ -92,7 +121,7 @@ def pack(path: Path, *, limits: Limits = LIMITS) -> Iterator[Path]:
         return
     tree = Folder.scan(path, silent)
     names = tree.ending((*images.SUFFIXES, ".parquet", ".npz"))
-    size = sum(tree.path(name).stat().st_size for name in names)
+    size = sum(map(tree.size, names))
     limits.check(tree.origin, size=size, members=len(names))
     read_own(tree, silent, limits)
     with tempfile.TemporaryDirectory() as folder:

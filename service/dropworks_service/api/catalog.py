@@ -1,6 +1,8 @@
 """Routes that say what can be trained, and that take uploads."""
 
+import asyncio
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -10,8 +12,9 @@ from fastapi import Path as InPath
 from fastapi.concurrency import run_in_threadpool
 
 from dropworks.data import listing, uploads
+from dropworks.data.description import describe
 from dropworks.models.catalog import models
-from dropworks.resources import DatasetEntry, Items, ModelEntry
+from dropworks.resources import Dataset, DatasetEntry, Items, ModelEntry
 from dropworks.spec.experiment import DatasetName
 from dropworks_service.api.dependencies import TheService, chunks
 from dropworks_service.errors import Conflict, NotFound
@@ -22,6 +25,9 @@ router = APIRouter(tags=["models and data"])
 UploadName = Annotated[DatasetName, InPath(description="The upload's name.")]
 
 _FILE = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+
+# Reading one data set at a time bounds the memory, and those that wait hold no request thread.
+_reader = ThreadPoolExecutor(1, "dropworks-datasets")
 
 
 @router.get("/models")
@@ -37,6 +43,18 @@ def list_datasets(service: TheService) -> Items[DatasetEntry]:
     return Items(items=listing.datasets(service.settings.data_dir, service.storage))
 
 
+@router.get("/datasets/{name}")
+async def get_dataset(
+    service: TheService,
+    name: Annotated[DatasetName, InPath(description="What specs call it.")],
+) -> Dataset:
+    """Its classes with their counts, its splits, and what is left out. Downloads nothing."""
+    where = service.settings.data_dir, service.storage
+    if dataset := await asyncio.wrap_future(_reader.submit(describe, name, *where)):
+        return dataset
+    raise NotFound(await run_in_threadpool(listing.missing, name, *where))
+
+
 @router.post(
     "/datasets",
     status_code=201,
@@ -46,7 +64,7 @@ async def upload_dataset(
     service: TheService,
     request: Request,
     name: Annotated[DatasetName, Query(description="What specs will call it.")],
-) -> DatasetEntry:
+) -> Dataset:
     """Keep the body as a data set: a zip or tar of class folders, an .npz, or a Parquet file."""
     storage, data_dir = service.storage, service.settings.data_dir
     try:
@@ -56,13 +74,10 @@ async def upload_dataset(
             async for chunk in chunks(request, int(uploads.LIMITS.file_bytes), advice):
                 await run_in_threadpool(file.write, chunk)
             file.flush()
-            await run_in_threadpool(
-                uploads.store, storage, name, Path(file.name), data_dir=data_dir
-            )
+            work = _reader.submit(uploads.store, storage, name, Path(file.name), data_dir=data_dir)
+            return await asyncio.wrap_future(work)
     except FileExistsError as error:
         raise Conflict(f"{error}: choose another name") from None
-    found = await run_in_threadpool(listing.datasets, data_dir, storage)
-    return next(entry for entry in found if entry.name == name)
 
 
 @router.delete("/datasets/{name}", status_code=204)

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from dropworks.records import DataSummary
+from dropworks.resources import Dataset
 from dropworks.spec import ExperimentSpec
 from dropworks.spec.sweep import SweepSpec
 from dropworks_service.cli.connection import WorkId, connect
@@ -18,7 +20,7 @@ commands.add_typer(datasets, name="datasets")
 
 @datasets.callback()
 def list_datasets(context: typer.Context, as_json: AsJson = False) -> None:
-    """List the data sets, or add or remove an upload."""
+    """List the data sets, show one, or add or remove an upload."""
     if context.invoked_subcommand is None:
         with connect() as client:
             found = client.datasets()
@@ -27,11 +29,39 @@ def list_datasets(context: typer.Context, as_json: AsJson = False) -> None:
 
 
 @datasets.command()
-def add(name: str, path: Annotated[Path, typer.Argument(exists=True)]) -> None:
+def add(
+    name: str, path: Annotated[Path, typer.Argument(exists=True)], as_json: AsJson = False
+) -> None:
     """Upload class folders, an archive of them, an .npz or a Parquet file."""
     with connect() as client, err.status("Uploading"):
-        entry = client.add_dataset(name, path)
-    say(f"{entry.name} added")
+        dataset = client.add_dataset(name, path)
+    print_json(dataset) if as_json else _print_dataset(f"{dataset.name} added", dataset)
+
+
+@datasets.command()
+def show(name: str, as_json: AsJson = False) -> None:
+    """Show a data set's classes and splits, and what is left out of it."""
+    with connect() as client, err.status("Reading"):
+        dataset = client.dataset(name)
+    title = f"{dataset.name}: {dataset.description}"
+    print_json(dataset) if as_json else _print_dataset(title, dataset)
+
+
+def _print_dataset(title: str, dataset: Dataset) -> None:
+    say(title)
+    if dataset.data is None:
+        say("It is not in the server's data directory yet.")
+        return
+    print_data(dataset.data)
+    if not dataset.decoded:
+        say("Its files are too many to decode here. A job will name any that it leaves out.")
+
+
+def print_data(data: DataSummary) -> None:
+    say(data.sizes())
+    print_table(["class", "train>", "val>", "test>"], data.by_class())
+    for note in data.notes():
+        say(note)
 
 
 @datasets.command()

@@ -9,6 +9,7 @@ import typer
 from dropworks.nested import flattened
 from dropworks.resources import Experiment, ExportFormat, Sweep
 from dropworks_service.cli.connection import WorkId, connect, find
+from dropworks_service.cli.data import print_data
 from dropworks_service.cli.terminal import AsJson, percent, print_json, print_table, say
 
 commands = typer.Typer()
@@ -89,12 +90,18 @@ def show(id: WorkId, as_json: AsJson = False) -> None:
     """Show an experiment or a sweep, with the paths that filters use."""
     with connect() as client:
         work = find(client, id).get()
+    if as_json:
+        print_json(work)
+        return
     rows = (
         [path, f"{value:.5g}" if isinstance(value, float) else value]
-        for path, value in flattened(work.model_dump(mode="json")).items()
+        for path, value in flattened(work.model_dump(mode="json", exclude={"data"})).items()
         if value != []
     )
-    print_json(work) if as_json else print_table(["", ""], rows)
+    print_table(["", ""], rows)
+    if isinstance(work, Experiment) and work.data:
+        say("")
+        print_data(work.data)
 
 
 @commands.command()

@@ -1,5 +1,3 @@
-from contextlib import contextmanager
-
 import pytest
 
 from dropworks.data import built_in, cache, loading
@@ -11,15 +9,8 @@ from dropworks.storage import Storage
 class Remote(Storage):
     """Like S3, it has no local paths."""
 
-    def __init__(self, folder):
-        super().__init__(folder.as_uri())
-        self.folder = folder
-
-    @contextmanager
-    def create(self, key, **options):
-        (self.folder / key).parent.mkdir(parents=True, exist_ok=True)
-        with super().create(key, **options) as file:
-            yield file
+    def local_path(self, key):
+        return None
 
 
 @pytest.fixture(autouse=True)

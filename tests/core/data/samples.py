@@ -7,6 +7,7 @@ import zipfile
 
 import numpy as np
 import pyarrow as pa
+import tifffile
 import torch
 from PIL import Image
 from pyarrow import parquet
@@ -42,6 +43,20 @@ def write(root, files):
     return root
 
 
+def zero_a_stretch(path, start=0.4, end=0.6):
+    """Damage a file in place, as a failing disk does."""
+    size = path.stat().st_size
+    with path.open("r+b") as file:
+        file.seek(int(start * size))
+        file.write(bytes(max(int((end - start) * size), 1)))
+
+
+def tiff(values, **options):
+    out = io.BytesIO()
+    tifffile.imwrite(out, values, **options)
+    return out.getvalue()
+
+
 def zipped(files):
     out = io.BytesIO()
     with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as archive:
@@ -66,9 +81,12 @@ def npz(**arrays):
     return out.getvalue()
 
 
-def shard(images, labels, names=None, columns=("image", "label")):
-    cells = [{"bytes": image, "path": None} for image in images]
-    table = pa.table(dict(zip(columns, (cells, labels), strict=True)))
+def shard(images, labels, names=None, columns=("image", "label"), **more):
+    cells = [
+        {"bytes": None, "path": image} if isinstance(image, str) else {"bytes": image, "path": None}
+        for image in images
+    ]
+    table = pa.table(dict(zip(columns, (cells, labels), strict=True)) | more)
     if names:
         features = {columns[0]: {"_type": "Image"}, columns[1]: {"names": names}}
         described = json.dumps({"info": {"features": features}})

@@ -3,6 +3,8 @@ import hashlib
 import io
 import os
 import pickle
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -39,9 +41,10 @@ def idx(array):
     return bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.tobytes()
 
 
-def mat(part):
+def mat(part, **options):
     out = io.BytesIO()
-    savemat(out, {"X": X[part].transpose(1, 2, 3, 0), "y": np.where(Y, Y, 10)[part, None]})
+    arrays = {"X": X[part].transpose(1, 2, 3, 0), "y": np.where(Y, Y, 10)[part, None]}
+    savemat(out, arrays, **options)
     return out.getvalue()
 
 
@@ -82,7 +85,7 @@ LAYOUTS = [
         },
     ),
     ("svhn", SVHN),
-    ("svhn", inside("SVHN", SVHN)),
+    ("svhn", inside("SVHN", SVHN | {"test_32x32.mat": mat(TEST, do_compression=True)})),
     ("mnist", inside("MNIST/raw", IDX | GZIPPED)),
     (
         "mnist",
@@ -115,7 +118,7 @@ def test_every_data_set_in_the_catalogue_has_a_reader():
 
 def test_imagenet100_is_the_first_hundred_classes_and_val_is_the_test_split(load, data_dir):
     wnids = [f"n{n:03}" for n in range(102)]
-    files = {f"{s}/{wnid}/1.JPEG": PNGS[0] for s in ("train", "val") for wnid in wnids}
+    files = {f"{s}/{wnid}/1.JPEG": PNGS[int(wnid[-1])] for s in ("train", "val") for wnid in wnids}
     write(data_dir / "ImageNet", files)
     data = load("imagenet100")
     assert (data.classes, data.test.labels.tolist()) == (wnids[:100], list(range(100)))
@@ -167,6 +170,31 @@ def test_a_damaged_or_missing_data_set_is_refused_with_the_cause(load, data_dir,
     write(data_dir / name, files)
     with pytest.raises(DataError, match=message):
         load(name)
+
+
+READ_EACH_SVHN = """
+import pathlib, sys
+from dropworks.data.progress import silent
+from dropworks.data.sources import locate
+from dropworks.errors import DataError
+for folder in pathlib.Path(sys.argv[1]).iterdir():
+    try:
+        locate("svhn", folder, None, silent).read()
+    except DataError as error:
+        print(error)
+"""
+
+
+def test_a_corrupt_mat_file_is_named_and_crashes_no_process(data_dir):
+    whole, packed = mat(TEST), mat(TEST, do_compression=True)
+    # The first array's length is at byte 132, its shape at 160, and its numbers' type at 184.
+    corruptions = [(135, 127), (163, 255), (184, 0), (184, 14), (184, 200), (185, 99)]
+    damaged = [whole[:at] + bytes([value]) + whole[at + 1 :] for at, value in corruptions]
+    damaged += [whole[:128] + bytes(len(whole) - 128), packed[:300] + bytes(99) + packed[399:], b""]
+    for number, content in enumerate(damaged):
+        write(data_dir / str(number), SVHN | {"test_32x32.mat": content})
+    said = subprocess.check_output([sys.executable, "-c", READ_EACH_SVHN, data_dir], text=True)
+    assert said.count("test_32x32.mat can't be read") == len(damaged)
 
 
 def test_a_built_in_folders_name_points_to_the_data_sets(load, data_dir):

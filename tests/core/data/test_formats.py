@@ -46,6 +46,9 @@ MESSES = {
     "doubled": renamed("train/", "seg_train/seg_train/", "test/", "test_set/test_set/"),
     "nested": renamed("cat/", "cat/day 1/"),
     "val as test": renamed("test/", "validation/") | {"test/1.png": PNGS[0]},
+    "unlabelled val": PETS | pictures(val_images=2),
+    "unlabelled beside classes": PETS | pictures(test_unknown=2),
+    "nested copy": PETS | {f"train/{name}": PETS[name] for name in PETS if "train" in name},
     "zip": {"a.zip": zipped(renamed("t/", "t\\") | CLUTTER)},
 }
 
@@ -120,6 +123,7 @@ TABLES = {
     "floats to 255": (splits(np.asfortranarray(X, np.float32)), "012"),
     "16 bits": (splits(X.astype(np.uint16) * 257), "012"),
     "alpha": (splits(np.concatenate([X, np.full((6, 8, 8, 1), 255)], 3)), "012"),
+    "constant band": (splits(np.concatenate([X, np.full((6, 8, 8, 1), 3, np.uint8)], 3)), "012"),
     "one-hot": (splits(y=np.eye(3)[Y], class_names=NAMES), NAMES),
     "numbers with gaps": (splits(y=Y * 4 + 2), ["2", "6", "10"]),
     "text": (splits(y=np.array([b"a", b"b", b"c"])[Y]), "abc"),
@@ -129,6 +133,18 @@ TABLES = {
     "names by split": (
         shards() | {"x/data/test-00000-of-00001.parquet": shard(PNGS[4:], [1, 0], ["moth", "ant"])},
         NAMES,
+    ),
+    "split column": (
+        {"x.parquet": shard(PNGS + PNGS[4:], [*Y, *Y[4:]], split=["train"] * 6 + ["Test"] * 2)},
+        "012",
+    ),
+    "paths": (
+        {f"x/images/{n}.png": content for n, content in enumerate(PNGS)}
+        | {
+            "x/data/train.parquet": shard([f"images/{n}.png" for n in range(6)], Y),
+            "x/data/test.parquet": shard(["..\\images\\4.png", PNGS[5]], Y[4:]),
+        },
+        "012",
     ),
     "unlabelled rows": (
         {
@@ -163,13 +179,32 @@ def folder(files):
 
 FAULTS = {
     "x has no usable data": {"x/notes.txt": b""},
-    r"x/test/dog/9\.jpg can't be read": folder(PETS | {"test/dog/9.jpg": b"junk"}),
-    r"x/test/dog/9\.HEIC can't be read": folder(PETS | {"test/dog/9.HEIC": b"junk"}),
     "fewer than two classes": folder(pictures(cat=3)),
     "images without classes": folder(pictures(train=3, test=3)),
     "folders holdout, train": folder(renamed("test/", "holdout/")),
     "'cat' in train and 'Cat' in test": folder(renamed("test/cat", "test/Cat")),
-    "no class of its val split": folder(PETS | pictures(val_images=2)),
+    "no class of its val split": folder(PETS | pictures(val_elk=2, val_bee=2)),
+    "'sea_lion' in train and 'sea lion' in test": folder(
+        renamed("train/cat", "train/sea_lion", "test/cat", "test/sea lion")
+    ),
+    "'dog' in train and 'dgo' in test": folder(renamed("test/dog", "test/dgo")),
+    "'01' in train and '1' in test": folder(renamed("train/cat", "train/01", "test/cat", "test/1")),
+    "'cat' in train and 'cats' in val": folder(PETS | pictures(val_cats=2)),
+    "'ant' in train and 'Ant' in test": {
+        "x.npz": npz(x_train=X, y_train=NAMES * 2, x_test=X[:2], y_test=["zebra", "Ant"])
+    },
+    "x/old/ has folders named as the classes beside it": folder(
+        pictures(cat=3, dog=3, old_cat=4, old_dog=4)
+    ),
+    "has 4 channels, and the last could be alpha or a band": splits(noise(0, 6, 8, 8, 4)),
+    "has 2 channels, and the last could be alpha or a band": splits(noise(0, 6, 2, 8, 8)),
+    "training images are all alike": folder(dict.fromkeys(PETS, PNGS[0])),
+    "images are all alike, so": splits(X * 0),
+    "row 0 has no image bytes, and its path '../0.png' is not in the data set": {
+        "x/train.parquet": shard(["../0.png"] * 6, Y),
+        "x/test.parquet": shard(PNGS, Y),
+        "0.png": PNGS[0],
+    },
     "could be .*x.npz or .*x.zip": splits() | {"x.zip": b""},
     r"x\.npz can't be read": {"x.npz": splits()["x.npz"][:-30]},
     "no array of train images: name them": {"x.npz": npz(arr_0=X, arr_1=Y)},
@@ -185,7 +220,6 @@ FAULTS = {
     "column of labels named 'label': it has image, kind": shards(
         names=None, columns=("image", "kind")
     ),
-    r"x\.parquet, row 4 can't be read": {"x.parquet": shard([*PNGS[:4], b"x", PNGS[5]], Y)},
     r"x\.parquet, row 5 has no image bytes": {"x.parquet": shard([*PNGS[:5], None], Y)},
     r"x\.parquet can't be read": {"x.parquet": shard(PNGS, Y)[:-9]},
     "folders cat, test, train_aug": folder(
@@ -261,7 +295,7 @@ def test_a_wrapping_folders_name_marks_no_split(load, data_dir, wrapper, files):
 )
 def test_classes_with_subfolders_may_hold_a_splits_word(load, data_dir, classes):
     paths = [f"{name}/{part}/{n}.png" for name in classes for part in "ab" for n in range(3)]
-    write(data_dir / "x", dict.fromkeys(paths, PNGS[0]))
+    write(data_dir / "x", {path: PNGS[n % 6] for n, path in enumerate(paths)})
     data = load("x", validation=0)
     assert (data.classes, len(data.train) + len(data.test)) == (classes, len(paths))
 
@@ -271,6 +305,62 @@ def test_other_folders_beside_a_pair_of_splits_are_passed_over(load, data_dir):
     others = pictures(masks_cat=1, plots_loss=1)
     write(data_dir / "x", renamed("train/", "seg_train/", "test/", "seg_test_set/") | others)
     assert_same(load("x"), load("clean"))
+
+
+def test_numbered_subfolders_of_numbered_classes_are_no_copies(load, data_dir):
+    write(data_dir / "x", pictures(**{f"{a}_{b}": 2 for a in "123" for b in "123"}))
+    assert load("x").classes == ["1", "2", "3"]
+
+
+LEFT_OUT = {
+    "folders": (
+        folder(
+            PETS
+            | CLUTTER
+            | pictures(val_images=2, masks_cat=3, train=1)
+            | {f"train/dog/{n}.tga": b"" for n in range(3)}
+        ),
+        [
+            "1 image in ./ (in no class's folder of a split)",
+            "3 images in masks/ (in no class's folder of a split)",
+            "1 image in train/ (in no class's folder of a split)",
+            "2 images in val/images/ (no labels, as train has no class of this name)",
+            "train/dog/0.tga and 2 more with its suffix (not an image's suffix)",
+        ],
+    ),
+    "tables": (
+        TABLES["unlabelled rows"][0] | {"x/extra.parquet": shard(PNGS, Y)},
+        [
+            "extra.parquet (its name is that of no split)",
+            "2 rows of the train split (no label)",
+            "6 rows of the test split (no label)",
+        ],
+    ),
+    "arrays": (splits(x_val=X), ["x_val.npy (has no array of labels)"]),
+    "own val": (
+        splits(x_val=X, y_val=Y),
+        ["the val split (6 examples, unused as dataset.validation is not auto)"],
+    ),
+    "nothing": (folder(PETS), []),
+}
+
+
+@pytest.mark.parametrize("kind", LEFT_OUT)
+def test_all_that_is_left_out_is_listed(load, data_dir, kind):
+    files, expected = LEFT_OUT[kind]
+    write(data_dir, files)
+    left_out = load("x", validation=0).summary.left_out
+    assert [f"{each.name} ({each.reason})" for each in left_out] == expected
+
+
+def test_the_log_gives_the_classes_with_their_counts(load, data_dir):
+    write(data_dir / "x", PETS | pictures(test_owl=1, test=1))
+    assert load("x").summary.lines() == [
+        "Data: 18 training, 2 validation and 6 test examples in 3 classes",
+        "Classes (train/val/test): cat 9/1/2, dog 9/1/3, owl 0/0/1",
+        "Evaluated but never trained on: owl",
+        "Left out: 1 image in test/ (in no class's folder of a split)",
+    ]
 
 
 def test_mnist_is_cropped_from_its_own_pixels(load, data_dir):

@@ -6,7 +6,7 @@ from PIL import Image, ImageOps
 
 from dropworks.data.images import read_image
 from dropworks.errors import DataError
-from tests.core.data.samples import encoded, noise, pixels, write
+from tests.core.data.samples import encoded, noise, pictures, pixels, write
 
 COLOUR, GREY = noise(0, 12, 20, 3), noise(1, 12, 20)
 
@@ -66,6 +66,28 @@ def test_transparency_is_laid_on_white(read):
     assert (read(encoded(np.zeros((6, 6, 4), np.uint8))) == 255).all()
 
 
+def test_white_on_transparent_stays_visible(read):
+    drawing = np.dstack([np.full((6, 6, 3), 255, np.uint8), GREY[:6, :6]])
+    np.testing.assert_array_equal(read(encoded(drawing), channels=1)[..., 0], GREY[:6, :6])
+
+
+@pytest.mark.parametrize("lacking", [None, "disk"])
+def test_each_fit_gives_its_own_pixels_and_the_same_fingerprints(load, data_dir, shrink, lacking):
+    wide = np.repeat([[[90] * 3, [150] * 3, [150] * 3, [210] * 3]], 2, 0).astype(np.uint8)
+    files = {"test/a/wide.png": encoded(wide), "test/b/tall.png": encoded(np.rot90(wide, -1))}
+    write(data_dir / "x", pictures(train_a=1, train_b=1) | files)
+    if lacking:
+        shrink(lacking)
+    row, black = [90, 150, 150, 210], [0] * 4
+    expected = {"pad": [black, row, row, black], "stretch": [row] * 4, "crop": [[150] * 2] * 2}
+    found = {fit: load("x", len(image), fit=fit) for fit, image in expected.items()}
+    for fit, data in found.items():
+        lying, standing = pixels(data.test)[..., 0]
+        assert lying.tolist() == standing.T.tolist() == expected[fit]
+        assert data.fingerprints == found["pad"].fingerprints
+    assert pixels(load("x", 4).test)[0, ..., 0].tolist() == expected["pad"]
+
+
 @pytest.mark.parametrize("mode", ["RGB", "CMYK"])
 def test_a_large_turned_jpeg_keeps_its_colours_and_stands_upright(read, mode):
     upright = np.full((400, 640, 3), (200, 30, 30), np.uint8)
@@ -91,8 +113,8 @@ def test_an_unreadable_file_is_named_with_the_cause(read, content, cause):
 
 def test_prediction_sees_what_training_saw(load, data_dir, read):
     photo = encoded(noise(0, 90, 70, 3), "JPEG")
-    write(data_dir, {f"own/{s}/{c}/1.jpg": photo for s in ("train", "test") for c in "ab"})
-    own = load("own", 14, crop=True)
+    write(data_dir / "own", pictures(train_a=1, train_b=1) | {"test/a/1.jpg": photo})
+    own = load("own", 14, crop=True, fit="crop")
     np.testing.assert_array_equal(pixels(own.test)[0], read(photo, own.side))
     digit = encoded(pixels(load("digits").test)[0, ..., 0])
     np.testing.assert_array_equal(pixels(load("digits", 20).test)[0], read(digit, 20, 1))

@@ -12,8 +12,19 @@ import pytest
 import torch
 
 from dropworks.data import cache, loading, prepared, progress
-from dropworks.errors import DataError
-from tests.core.data.samples import PETS, assert_same, encoded, noise, pixels, shard, write
+from dropworks.errors import DataError, StorageError
+from dropworks.spec.experiment import DatasetSpec
+from tests.core.data.samples import (
+    PETS,
+    assert_same,
+    encoded,
+    noise,
+    npz,
+    pixels,
+    shard,
+    write,
+    zero_a_stretch,
+)
 
 every_storage = pytest.mark.parametrize("storage", ["folder", "remote", "none"], indirect=True)
 
@@ -139,6 +150,69 @@ def test_a_cut_copy_is_made_again(load, pets, storage):
     np.testing.assert_array_equal(pixels(load("pets").train), expected)
 
 
+@pytest.mark.parametrize("storage", ["folder", "remote"], indirect=True)
+@pytest.mark.parametrize("process", ["same", "new", "streaming"])
+def test_damaged_copies_are_made_again(load, pets, tmp_path, shrink, decoded, process):
+    first = load("pets")
+    expected = pixels(first.train)
+    for file in (tmp_path / "storage/prepared/pets").glob("[!.]*"):
+        zero_a_stretch(file)
+    if process == "new":
+        loading.forget()
+    elif process == "streaming":
+        shrink("memory")
+    again = load("pets")
+    np.testing.assert_array_equal(pixels(again.train), expected)
+    assert again.fingerprint == first.fingerprint
+    loading.forget()
+    np.testing.assert_array_equal(pixels(load("pets").train), expected)
+    assert len(decoded) == 2 * len(PETS)
+
+
+def test_a_cache_whose_lock_cannot_be_made_blames_the_storage(load, pets, storage):
+    storage.write("prepared/pets", b"a file in the folder's place")
+    with pytest.raises(StorageError, match="can't write prepared/pets"):
+        load("pets")
+
+
+def test_the_outline_comes_before_any_image_is_read(load, pets, decoded, data_dir):
+    def refuse(outline):
+        raise LookupError(outline)
+
+    spec = DatasetSpec.parse({"name": "pets", "train_limit": 10})
+    options = {"image_size": 8, "data_dir": data_dir, "storage": None, "progress": print}
+    with pytest.raises(LookupError, match="channels=3, classes=2, train=9"):
+        loading.load(spec, on_outline=refuse, **options)
+    assert not decoded
+    loading.load(spec, **options)
+    with pytest.raises(LookupError, match="channels=3, classes=2, train=9"):
+        loading.load(spec, on_outline=refuse, **options)
+
+
+def test_train_limits_share_their_held_out_fingerprints(load):
+    small, large = (load("digits", train_limit=n, validation_from="all") for n in (100, 1000))
+    assert (len(small.train), len(large.train), len(small.val)) == (100, 1000, 144)
+    same = {role for role, each in small.fingerprints.items() if each == large.fingerprints[role]}
+    assert same == {"val", "test"}
+    assert len(load("digits", train_limit=100).train) == 90
+
+
+DEEP = np.arange(8 * 16 * 4).reshape(8, 4, 4, 4) * 7
+STABLE = {
+    "6d1b98666535": {f"x/{n % 2}/{n}.pgm": b"P5 2 2 255 " + bytes([n, 1, 2, 3]) for n in range(20)},
+    "e130ff105158": {"x.npz": npz(x=DEEP[..., :3].astype(np.uint16), y=[0, 1] * 4)},
+    "a6d44ff2dc41": {"x.npz": npz(x=DEEP[..., 0] / 4000, y=list("ab") * 4)},
+    "c509a630bcb0": {"x.npz": npz(x=np.where([1, 1, 1, 0], DEEP % 256, 255), y=[0, 1] * 4)},
+    "d08f49be5b77": {"x.parquet": shard([b"P5 1 1 255 %c" % n for n in range(9)], list("cab") * 3)},
+}
+
+
+@pytest.mark.parametrize("fingerprint", STABLE)
+def test_fingerprints_are_the_same_in_every_release(load, data_dir, fingerprint):
+    write(data_dir, STABLE[fingerprint])
+    assert load("x", train_limit=6).fingerprint[:12] == fingerprint
+
+
 def test_memo_and_copies_are_bounded_and_litter_goes(load, pets, storage):
     litter = ["prepared/pets/.killed.partial", "prepared/gone/old.pixels"]
     for key in litter:
@@ -182,7 +256,8 @@ def test_waiting_for_another_worker_reports_progress(load, pets, storage, monkey
 )
 def test_memory_is_flat_at_ten_times_the_size(load, data_dir, shrink, kind, lacking):
     shrink(lacking)
-    side, photo, process = 96, encoded(noise(0, 96, 96, 3), "BMP"), psutil.Process()
+    side, process = 96, psutil.Process()
+    photos = [encoded(noise(seed, 96, 96, 3), "BMP") for seed in (0, 1)]
 
     def resident():
         pyarrow.default_memory_pool().release_unused()  # how much it keeps follows earlier tests
@@ -190,11 +265,12 @@ def test_memory_is_flat_at_ten_times_the_size(load, data_dir, shrink, kind, lack
 
     def peak(count):
         if kind == "rows":
-            write(data_dir, {f"{count}.parquet": shard([photo] * count, [0, 1] * (count // 2))})
+            table = shard(photos * (count // 2), [0, 1] * (count // 2))
+            write(data_dir, {f"{count}.parquet": table})
         else:
-            root = write(data_dir / str(count), {"0/0.bmp": photo, "1/0.bmp": photo})
+            root = write(data_dir / str(count), {"0/0.bmp": photos[0], "1/0.bmp": photos[1]})
             for n in range(2, count):
-                (root / f"{n % 2}/{n}.bmp").hardlink_to(root / "0/0.bmp")
+                (root / f"{n % 2}/{n}.bmp").hardlink_to(root / f"{n % 2}/0.bmp")
         seen = [resident()]
         data = load(str(count), side, progress=lambda _: seen.append(resident()))
         for _ in data.train.batches(torch.randperm(len(data.train)).split(32)):
@@ -212,6 +288,7 @@ def test_a_missing_data_set_suggests_the_nearest(load, pets):
 
 def test_the_servers_modules_import_no_torch():
     code = (
-        "import sys, dropworks.data.listing; print({'torch', 'scipy', 'sklearn'} & {*sys.modules})"
+        "import sys, dropworks.data.description\n"
+        "print({'torch', 'scipy', 'sklearn'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -19,6 +19,7 @@ from tests.core.data.samples import (
     shard,
     tarred,
     write,
+    zero_a_stretch,
     zipped,
 )
 
@@ -86,6 +87,38 @@ def test_accents_survive_a_zip_that_does_not_mark_its_encoding(upload, load, enc
     assert load("sent").classes == ["café", "dog"]
 
 
+@pytest.mark.parametrize(
+    ("encoding", "classes"),
+    [
+        ("shift_jis", ["表面", "表裏"]),
+        ("shift_jis", ["犬", "猫"]),
+        ("gbk", ["猫", "狗"]),
+        ("cp866", ["кот", "пёс"]),
+    ],
+)
+def test_a_zip_in_an_unknown_code_page_is_refused(upload, encoding, classes):
+    names = [name.encode(encoding) for name in classes]
+    stand_ins = [letter * len(name) for letter, name in zip("yz", names, strict=True)]
+    content = zipped(pictures(**{f"set_{each}": 3 for each in stand_ins}))
+    for stand_in, name in zip(stand_ins, names, strict=True):
+        content = content.replace(f"set/{stand_in}/".encode(), b"set/" + name + b"/")
+    with pytest.raises(DataError, match=r"Windows code page.*pack it again with UTF-8"):
+        upload(content)
+
+
+@pytest.mark.parametrize("stretch", [(0.3, 0.31), (0.2, 0.6), (0.97, 0.98), (0.9, 1)])
+@pytest.mark.parametrize("file", ["a.zip", "a.npz", "b.zip", "a.parquet"])
+def test_a_damaged_upload_is_refused_with_advice_that_works(upload, load, storage, file, stretch):
+    upload(FILES[file], "my set")
+    before = load("my set")
+    zero_a_stretch(storage.local_path("datasets/my set.v1.zip"), *stretch)
+    with pytest.raises(DataError, match=r"is damaged .*`dropworks datasets remove 'my set'`"):
+        load("my set")
+    uploads.remove(storage, "my set")
+    upload(FILES[file], "my set")
+    assert_same(load("my set"), before)
+
+
 def special(kind, size=0):
     entry = tarfile.TarInfo("train/cat/odd.png")
     entry.type, entry.linkname, entry.size = kind, "0.png", size
@@ -114,6 +147,12 @@ REFUSALS = [
     ("limit of 268,435,456 bytes when expanded", special(tarfile.REGTYPE, 2**30), {}),
     ("list of files is over", special(tarfile.XHDTYPE, 2**30), {}),
     ("limit of 9 files", FILES["a.zip"], {"members": 9}),
+    ("limit of 9 labels", FILES["a.npz"], {"members": 9}),
+    ("limit of 9 labels", FILES["a.parquet"], {"members": 9}),
+    ("limit of 9 bytes of labels", FILES["a.npz"], {"label_bytes": 9}),
+    ("limit of 9 bytes of labels", FILES["a.parquet"], {"label_bytes": 9}),
+    ("limit of 99 bytes of images in one row group", FILES["a.parquet"], {"row_group_bytes": 99}),
+    ("all alike", zipped(dict.fromkeys(PETS, PETS["test/cat/0.png"])), {}),
     ("limit of 9 files", FILES["a.tar"], {"members": 9}),
     ("can't be read", FILES["a.zip"][:-40], {}),
     ("cut short", FILES["a.tar"][: 1024 * 20], {}),

@@ -24,5 +24,5 @@ def find_digits() -> Folder:
 
 def read_digits(tree: Tree) -> Source:
     table = np.loadtxt(gzip.decompress(tree.read(_FILE)).splitlines(), np.uint8, delimiter=",")
-    examples = Arrays("digits", table[:, :-1].reshape(-1, 8, 8, 1), table[:, -1], scale=255 / 16)
+    examples = Arrays("digits", table[:, :-1].reshape(-1, 8, 8, 1), table[:, -1], (0, 16))
     return Source("digits", DIGITS, {"train": examples}, channels=1)

@@ -1,19 +1,24 @@
 """A folder for each class, with or without folders for the splits above them."""
 
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 
 import numpy as np
 
-from dropworks.data.examples import Examples, Integers, Role, Source
+from dropworks.data.decoding import check_file_size
+from dropworks.data.examples import Examples, Integers, Role, Source, how_many
 from dropworks.data.formats.labels import Column, number_classes, role_in, words
+from dropworks.data.spelling import meant
 from dropworks.data.trees import Tree
 from dropworks.errors import DataError
+from dropworks.records import LeftOut
 
 _LAYOUT = "put them in a folder for each class, such as cat/1.jpg or train/cat/1.jpg"
 _FILLERS = {"set", "data", "dataset", "split", "images", "imgs"}
 _SPARE_SPLITS = {"holdout", "heldout", "extra", "unlabeled", "unlabelled", "pred", "all"}
+_NO_CLASS = _FILLERS | {"unknown", "unlabeled", "unlabelled"}
+_THUMBNAILS = ("/thumbs.db", "/desktop.ini")
 
 
 class Files(Examples):
@@ -21,6 +26,7 @@ class Files(Examples):
         self._tree, self._names, self.labels = tree, names, labels
 
     def image(self, row: int) -> bytes:
+        check_file_size(self.where(row), self._tree.size(self._names[row]))
         return self._tree.read(self._names[row])
 
     def where(self, row: int) -> str:
@@ -49,12 +55,25 @@ def read_folders(tree: Tree, images: list[str], loose_classes: Mapping[str, str]
         top = inner
     if len(top.folders) < 2:
         raise DataError(f"{tree.origin} has images of fewer than two classes: {_LAYOUT}")
+    levels = _splits(tree, top) or {"train": top}
+    trained = levels["train"].folders.keys() if "train" in levels else set()
     labelled: dict[Role, dict[str, str]] = {}
-    for role, level in (_splits(tree, top) or {"train": top}).items():
-        labelled[role] = {image: name for name, each in level.folders.items() for image in each}
+    left_out: dict[str, str] = {}
+    class_folders: set[str] = set()
+    for role, level in levels.items():
+        labelled[role] = {}
+        for name, each in level.folders.items():
+            folder = f"{level.prefix}{name}/"
+            if _is_nested_copy(tree, level, name):
+                left_out[folder] = "a copy of the folders beside it"
+            elif trained and name not in trained and _holds_unlabelled(level, name, set(trained)):
+                left_out[folder] = "no labels, as train has no class of this name"
+            else:
+                labelled[role] |= dict.fromkeys(each, name)
+                class_folders.add(folder)
         for image in level.loose if loose_classes else []:
-            labelled[role][image] = loose_classes.get(PurePosixPath(image).stem, "")
-    _check_spelling(tree, {role: set(each.values()) for role, each in labelled.items()})
+            if name := loose_classes.get(PurePosixPath(image).stem, ""):
+                labelled[role][image] = name
     classes, labels = number_classes(
         [Column(tree.origin, np.array(list(each.values()), str)) for each in labelled.values()]
     )
@@ -62,7 +81,12 @@ def read_folders(tree: Tree, images: list[str], loose_classes: Mapping[str, str]
         role: Files(tree, list(each), numbers)
         for (role, each), numbers in zip(labelled.items(), labels, strict=True)
     }
-    return Source(tree.origin, classes, splits)
+    used = {image for each in labelled.values() for image in each}
+    passed_over = [
+        *_unused_images([image for image in images if image not in used], top, left_out),
+        *_other_files(sorted(set(tree.names).difference(images)), class_folders),
+    ]
+    return Source(tree.origin, classes, splits, left_out=passed_over)
 
 
 def _splits(tree: Tree, top: _Level) -> dict[Role, _Level] | None:
@@ -105,13 +129,53 @@ def _may_be_class(top: _Level, name: str) -> bool:
     return bool(top.enter(name).folders) and _SPARE_SPLITS.isdisjoint(words(name))
 
 
-def _check_spelling(tree: Tree, classes: dict[Role, set[str]]) -> None:
-    train = classes.get("train", set())
-    for role, names in classes.items():
-        missing = {name.casefold().strip(): name for name in train - names}
-        for name in sorted(names - train):
-            if twin := missing.get(name.casefold().strip()):
-                raise DataError(
-                    f"{tree.origin} has the class {twin!r} in train and {name!r} in {role}: "
-                    "give both one spelling"
-                )
+def _is_nested_copy(tree: Tree, level: _Level, name: str) -> bool:
+    """Whether a folder repeats those beside it, as after unpacking an archive into itself."""
+    inner = level.enter(name)
+    twins = sorted(inner.folders.keys() & level.folders.keys() - {name})
+    is_whole = not inner.loose and len(twins) == len(inner.folders)
+    if len(twins) < (1 if is_whole else 2):
+        return False
+    # Classes and their subfolders may both be numbered, and then their layouts differ.
+    if any(inner.enter(twin).folders.keys() != level.enter(twin).folders.keys() for twin in twins):
+        return False
+    sizes = {image[len(level.prefix) :]: tree.size(image) for image in level.images}
+    if all(sizes.get(image[len(inner.prefix) :]) == tree.size(image) for image in inner.images):
+        return True
+    raise DataError(
+        f"{tree.where(inner.prefix)} has folders named as the classes beside it, such as "
+        f"{twins[0]!r}, with other files: merge or remove it, or rename them if it is a class"
+    )
+
+
+def _holds_unlabelled(level: _Level, name: str, trained: set[str]) -> bool:
+    """Whether a folder that train lacks is one such as `test/images/`, and not a class."""
+    is_plain = bool(words(name)) and all(w in _NO_CLASS or role_in(w) for w in words(name))
+    return (is_plain or len(level.folders) == 1) and not meant(name, trained, trained)
+
+
+def _unused_images(images: list[str], top: _Level, reasons: dict[str, str]) -> Iterator[LeftOut]:
+    """One entry for each folder that has a reason, and for each other one at or above `top`."""
+
+    def folder_of(image: str) -> str:
+        if known := next((folder for folder in reasons if image.startswith(folder)), None):
+            return known
+        depth = min(image.count("/"), top.prefix.count("/") + 1)
+        return "".join(f"{part}/" for part in image.split("/")[:depth])
+
+    for folder, count in Counter(map(folder_of, images)).items():
+        reason = reasons.get(folder, "in no class's folder of a split")
+        yield LeftOut(name=f"{how_many(count, 'image')} in {folder or './'}", reason=reason)
+
+
+def _other_files(names: list[str], class_folders: set[str]) -> Iterator[LeftOut]:
+    """One entry for each suffix among the files of the classes that are not taken for images."""
+    by_suffix: dict[str, list[str]] = defaultdict(list)
+    for name in names:
+        path = PurePosixPath(name)
+        in_class = any(f"{parent}/" in class_folders for parent in path.parents)
+        if in_class and not name.lower().endswith(_THUMBNAILS):
+            by_suffix[path.suffix.lower()].append(name)
+    for first, *more in by_suffix.values():
+        name = f"{first} and {len(more):,} more with its suffix" if more else first
+        yield LeftOut(name=name, reason="not an image's suffix")

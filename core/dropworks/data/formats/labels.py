@@ -3,13 +3,15 @@
 import posixpath
 import re
 import unicodedata
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dropworks.data.examples import UNLABELLED, Integers, Role
+from dropworks.data.examples import UNLABELLED, Integers, Role, how_many
 from dropworks.errors import DataError
+from dropworks.records import LeftOut
 
 _ROLES: dict[str, Role] = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -63,6 +65,15 @@ def number_classes(columns: list[Column]) -> tuple[list[str], list[Integers]]:
     return classes, [
         np.array([numbers[key] for key in each], np.int64)[inverse]
         for each, (_, inverse) in zip(keys, distinct, strict=True)
+    ]
+
+
+def unlabelled(labels: Mapping[Role, Integers]) -> list[LeftOut]:
+    counts = {role: int((each == UNLABELLED).sum()) for role, each in labels.items()}
+    return [
+        LeftOut(name=f"{how_many(count, 'row')} of the {role} split", reason="no label")
+        for role, count in counts.items()
+        if count
     ]
 
 

@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from dropworks.data.archives import Archive
+from dropworks.data.archives import Archive, Limits
+from dropworks.data.decoding import check_shape
+from dropworks.data.depth import NEARLY_ONE, Range, ValueRanges, bit_range
 from dropworks.data.examples import Arrays, Examples, Role, Source, reading
-from dropworks.data.formats.labels import Column, number_classes, role_in, words
+from dropworks.data.formats.labels import Column, number_classes, role_in, unlabelled, words
 from dropworks.data.progress import Progress
 from dropworks.errors import DataError
+from dropworks.records import LeftOut
 
 _KINDS = {
     **dict.fromkeys(["x", "image", "images", "imgs", "data"], "images"),
@@ -20,15 +23,85 @@ _KINDS = {
     **dict.fromkeys(["classes", "class_names", "label_names", "target_names"], "classes"),
 }
 _NAMES = "name them x_train, y_train, x_test and y_test, or images and labels"
+_CHUNK_BYTES = 2**24
 
 Array = NDArray[Any]
 
 
+class _Saved(NamedTuple):
+    file: Archive
+    name: str
+
+    @property
+    def where(self) -> str:
+        return self.file.where(self.name)
+
+    def mapped(self) -> Array:
+        with reading(self.where), self.file.open(self.name) as reader:
+            is_first = npy.read_magic(reader) == (1, 0)
+            read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+            shape, is_fortran, dtype = read_header(reader)
+            if dtype.kind not in "biufSU":
+                raise ValueError(f"it should be a plain array of numbers or text, not of {dtype}")
+            values = np.asarray(self.file.mapped(self.name))[reader.tell() :].view(dtype)
+            return values.reshape(shape, order="F" if is_fortran else "C")
+
+
+class _Values(NamedTuple):
+    """What an array of images holds."""
+
+    low: float
+    high: float
+    has_fractions: bool
+
+
 def read_npz(
-    origin: str, files: Iterable[tuple[Role | None, Archive]], progress: Progress
+    origin: str, files: Iterable[tuple[Role | None, Archive]], limits: Limits, progress: Progress
 ) -> Source:
     """Each file comes with the split that its own name stands for, if any."""
-    arrays: dict[tuple[Role, str], tuple[str, Array]] = {}
+    arrays = _by_use(files)
+    roles: list[Role] = [role for role, kind in arrays if kind == "labels"]
+    for role in ("train", *roles):
+        if missing := [kind for kind in ("images", "labels") if (role, kind) not in arrays]:
+            raise DataError(f"{origin} has no array of {role} {missing[0]}: {_NAMES}")
+    lists = [saved.mapped() for (_, kind), saved in arrays.items() if kind != "images"]
+    rows = sum(len(each) for each in lists if each.ndim)
+    limits.check_labels(origin, count=rows, size=sum(each.nbytes for each in lists))
+    declared = {role: _names(each) for (role, kind), each in arrays.items() if kind == "classes"}
+    classes, labels = number_classes(
+        [_labels(arrays[r, "labels"], declared.get(r, declared.get("train"))) for r in roles]
+    )
+    images = {role: _images(arrays[role, "images"]) for role in roles}
+    values = {role: _measure(arrays[role, "images"], progress) for role in roles}
+    splits: dict[Role, Examples] = {}
+    ranges: dict[Role, Range] = {}
+    for role, numbers in zip(roles, labels, strict=True):
+        where, pixels = arrays[role, "images"].where, images[role]
+        if pixels.dtype.kind == "f":
+            ranges[role] = _float_range(where, values[role])
+        else:
+            # A dark split of 16-bit images must be scaled as the others are.
+            alike = [values[other] for other in roles if images[other].dtype == pixels.dtype]
+            low, high = min(each.low for each in alike), max(each.high for each in alike)
+            ranges[role] = (0, 1) if 0 <= low <= high <= 1 else bit_range(low, high)
+        splits[role] = Arrays(where, pixels, numbers, ranges[role])
+    left_out = [
+        LeftOut(name=saved.name, reason="has no array of labels")
+        for (role, kind), saved in arrays.items()
+        if kind == "images" and role not in roles
+    ]
+    return Source(
+        origin,
+        classes,
+        splits,
+        channels=1 if images["train"].shape[3] < 3 else 3,
+        ranges=_for_files(images["train"], ranges["train"]),
+        left_out=left_out + unlabelled(dict(zip(roles, labels, strict=True))),
+    )
+
+
+def _by_use(files: Iterable[tuple[Role | None, Archive]]) -> dict[tuple[Role, str], _Saved]:
+    arrays: dict[tuple[Role, str], _Saved] = {}
     for file_role, file in files:
         for name in file.names:
             own_name = name.rpartition("/")[2].removesuffix(".npy")
@@ -36,95 +109,90 @@ def read_npz(
             if kind and name.endswith(".npy"):
                 key = (role_in(own_name) or file_role or "train", kind)
                 if key in arrays:
-                    both = f"{arrays[key][0]} and {file.where(name)}"
+                    both = f"{arrays[key].where} and {file.where(name)}"
                     raise DataError(f"{both} could both be the {' '.join(key)}: {_NAMES}")
-                arrays[key] = file.where(name), _map(file, name)
-    roles: list[Role] = [role for role, kind in arrays if kind == "labels"]
-    for role in ("train", *roles):
-        if missing := [kind for kind in ("images", "labels") if (role, kind) not in arrays]:
-            raise DataError(f"{origin} has no array of {role} {missing[0]}: {_NAMES}")
-    declared = {role: _names(*each) for (role, kind), each in arrays.items() if kind == "classes"}
-    classes, labels = number_classes(
-        [
-            _labels(*arrays[role, "labels"], declared.get(role, declared.get("train")))
-            for role in roles
-        ]
-    )
-    images = {role: _images(*arrays[role, "images"]) for role in roles}
-    tops = {role: _largest(arrays[role, "images"][0], images[role], progress) for role in roles}
-    splits: dict[Role, Examples] = {}
-    for role, numbers in zip(roles, labels, strict=True):
-        where, pixels = arrays[role, "images"][0], images[role]
-        # A dark split of 16-bit images must be scaled as the others are.
-        alike = [r for r in roles if images[r].dtype == pixels.dtype and pixels.dtype.kind != "f"]
-        top = max(tops[each] for each in [role, *alike])
-        splits[role] = Arrays(where, pixels, numbers, _scale(where, pixels, top))
-    return Source(origin, classes, splits, channels=1 if images["train"].shape[3] < 3 else 3)
+                arrays[key] = _Saved(file, name)
+    return arrays
 
 
-def _map(file: Archive, name: str) -> Array:
-    with reading(file.where(name)), file.open(name) as reader:
-        is_first_version = npy.read_magic(reader) == (1, 0)
-        read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-        shape, is_fortran, dtype = read_header(reader)
-        if dtype.kind not in "biufSU":
-            raise ValueError(f"it should be a plain array of numbers or text, not of {dtype}")
-        values = np.asarray(file.mapped(name))[reader.tell() :].view(dtype)
-        return values.reshape(shape, order="F" if is_fortran else "C")
+def _names(saved: _Saved) -> list[str]:
+    with reading(saved.where):
+        return list(map(str, saved.mapped().astype(str).ravel()))
 
 
-def _names(where: str, names: Array) -> list[str]:
-    with reading(where):
-        return list(map(str, names.astype(str).ravel()))
-
-
-def _labels(where: str, labels: Array, names: list[str] | None) -> Column:
+def _labels(saved: _Saved, names: list[str] | None) -> Column:
+    where, labels = saved.where, saved.mapped()
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
-    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
+    elif labels.ndim == 2 and ((labels == 0) | (labels == 1)).all() and (labels.sum(1) == 1).all():
         labels = labels.argmax(1)
     if labels.ndim != 1:
         raise DataError(f"{where} has the shape {labels.shape}: it should be (N,), or one-hot")
     return Column(where, labels, names)
 
 
-def _images(where: str, images: Array) -> Array:
-    if images.dtype.kind in "biuf" and all(images.shape[1:]):
-        if images.ndim == 3:
-            return images[..., None]
-        if images.ndim == 4 and images.shape[3] <= 4:
-            return images
-        if images.ndim == 4 and images.shape[1] <= 4:
-            return images.transpose(0, 2, 3, 1)
-    raise DataError(
-        f"{where} is {images.dtype} {images.shape}: it should be numbers "
-        "in the shape (N, H, W), (N, H, W, C) or (N, C, H, W), with up to 4 channels"
-    )
+def _images(saved: _Saved) -> Array:
+    """(N, H, W, C)"""
+    images = saved.mapped()
+    shape = images.shape
+    if images.ndim == 3:
+        images = images[..., None]
+    elif images.ndim == 4 and shape[1] <= 4 < shape[3]:
+        images = images.transpose(0, 2, 3, 1)
+    if images.dtype.kind in "SU" or images.ndim != 4 or not all(shape[1:]) or images.shape[3] > 4:
+        raise DataError(
+            f"{saved.where} is {images.dtype} {shape}: it should be numbers "
+            "in the shape (N, H, W), (N, H, W, C) or (N, C, H, W), with 1 or 3 channels"
+        )
+    _, height, width, channels = images.shape
+    check_shape(saved.where, width, height, channels * images.itemsize)
+    return images
 
 
-def _largest(where: str, images: Array, progress: Progress) -> float:
-    if images.dtype == np.uint8:
-        return 255
-    top, step = 0.0, max(2**24 // math.prod(images.shape[1:]), 1)
+def _measure(saved: _Saved, progress: Progress) -> _Values:
+    """Also refuses a second or fourth channel, unless it is constant and so can be dropped."""
+    images = _images(saved)
+    has_extra = images.shape[3] in (2, 4)
+    if images.dtype == np.uint8 and not has_extra:
+        return _Values(0, 255, has_fractions=False)
+    low, high = 0.0, 255.0 if images.dtype == np.uint8 else 0.0
+    has_fractions, extra = False, set()
+    step = max(_CHUNK_BYTES // (math.prod(images.shape[1:]) * images.itemsize), 1)
     for start in range(0, len(images), step):
-        progress(f"Reading {where}")
-        low, high = images[start : start + step].min(), images[start : start + step].max()
-        if not 0 <= low <= high < math.inf:
-            raise _out_of_range(where, high if low >= 0 else low)
-        top = max(top, float(high))
-    return top
+        progress(f"Reading {saved.where}")
+        # Each chunk is mapped anew, so that the pages of the last one leave the process's memory.
+        chunk = _images(saved)[start : start + step]
+        least, most = float(chunk.min()), float(chunk.max())
+        if not math.isfinite(least) or not math.isfinite(most):
+            raise _out_of_range(saved.where, most if math.isfinite(least) else least)
+        low, high = min(low, least), max(high, most)
+        if images.dtype.kind == "f" and not has_fractions and start < 1000:
+            has_fractions = bool((chunk[: 1000 - start] % 1).any())
+        extra |= {chunk[..., -1].min(), chunk[..., -1].max()} if has_extra else set()
+        if len(extra) > 1:
+            raise DataError(
+                f"{saved.where} has {images.shape[3]} channels, and the last could be alpha or a "
+                "band of its own, such as infrared: save the 1 or 3 channels that you want"
+            )
+    return _Values(low, high, has_fractions)
 
 
-def _scale(where: str, images: Array, top: float) -> float:
-    """What brings the values to the range 0 to 255."""
-    if top <= 1.001:
-        return 255
-    if images.dtype.kind != "f":
-        return 255 / max(2 ** int(top).bit_length() - 1, 255)
+def _float_range(where: str, values: _Values) -> Range:
+    if values.low < 0:
+        raise _out_of_range(where, values.low)
+    if values.high <= NEARLY_ONE:
+        return 0, 1
     # Fractions on a short range, such as 0 to 3, would be lost in rounding.
-    if top > 255 or (top < 64 and (images[:1000] % 1).any()):
-        raise _out_of_range(where, top)
-    return 1
+    if values.high > 255 or (values.high < 64 and values.has_fractions):
+        raise _out_of_range(where, values.high)
+    return 0, 255
+
+
+def _for_files(images: Array, value_range: Range) -> ValueRanges:
+    """What gives an image file of the array's type the pixels that the array gives."""
+    if images.dtype.kind == "f":
+        return ValueRanges(floats=value_range)
+    return ValueRanges() if images.dtype in (np.uint8, np.bool_) else ValueRanges(value_range)
 
 
 def _out_of_range(where: str, value: object) -> DataError:

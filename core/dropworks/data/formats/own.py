@@ -46,11 +46,12 @@ def read_own(
         if tables:
             from dropworks.data.formats.parquet import read_parquet
 
-            return read_parquet(tree, tables, progress)
+            return read_parquet(tree, tables, limits, progress)
         if bundles:
-            return read_npz(tree.origin, _bundles(tree, bundles, limits, progress), progress)
+            files = _bundles(tree, bundles, limits, progress)
+            return read_npz(tree.origin, files, limits, progress)
         if isinstance(tree, Archive) and tree.ending((".npy",)):
-            return read_npz(tree.origin, [(None, tree)], progress)
+            return read_npz(tree.origin, [(None, tree)], limits, progress)
     if not pictures:
         raise DataError(
             f"{tree.origin} has no usable data: it should hold class folders of images, "

@@ -2,26 +2,35 @@
 
 import json
 import os
+import posixpath
 import re
 import tempfile
 import weakref
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyarrow import parquet
 
-from dropworks.data.examples import UNLABELLED, Examples, Integers, Role, Source, reading
-from dropworks.data.formats.labels import Column, file_roles, number_classes
+from dropworks.data.archives import Limits
+from dropworks.data.decoding import check_file_size
+from dropworks.data.examples import UNLABELLED, Examples, Integers, Role, Source, how_many, reading
+from dropworks.data.formats.labels import Column, file_roles, number_classes, role_in, unlabelled
 from dropworks.data.progress import Progress
-from dropworks.data.trees import Tree
+from dropworks.data.trees import Tree, as_text
 from dropworks.errors import DataError
+from dropworks.records import LeftOut
 
 _IMAGE_COLUMNS = ("image", "img")
 _LABEL_COLUMNS = ("label", "labels", "fine_label", "target", "class")
+_SPLIT_COLUMNS = ("split", "set", "subset", "partition", "usage")
+_BATCH_BYTES = 2**28
 _COUNTED = re.compile(r"(.*)-(\d+)-of-(\d+)[^/]*")
 # Neither a version (`_v2`) nor a size (`10k`) numbers a shard.
 _SHARD_NUMBER = re.compile(r"(?<!\d)(?<![\W_]v)\d+(?=[._-][^/]*$)")
@@ -31,14 +40,17 @@ class _Shard(NamedTuple):
     name: str
     image_column: str
     labels: Column
+    splits: NDArray[Any] | None
+    """Each row's value in a column that names its split."""
 
 
 class Rows(Examples):
     """Parquet has no cheap access to one row, so wanted images are copied to a temporary file."""
 
-    def __init__(self, tree: Tree, shards: list[_Shard], labels: list[Integers]) -> None:
-        self._tree, self._shards, self.labels = tree, shards, np.concatenate(labels)
-        self._firsts = np.cumsum([0, *map(len, labels)])
+    def __init__(self, tree: Tree, shards: list[_Shard], labels: Integers) -> None:
+        self._tree, self._shards, self.labels = tree, shards, labels
+        self._files = set(tree.names)
+        self._firsts = np.cumsum([0, *(len(shard.labels.values) for shard in shards)])
         self._extents = np.full((len(self.labels), 2), -1)  # size and offset in the copy
         self._copy = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._copy.close)
@@ -47,23 +59,48 @@ class Rows(Examples):
         return os.pread(self._copy.fileno(), *self._extents[row])
 
     def where(self, row: int) -> str:
-        shard = int(np.searchsorted(self._firsts, row, "right")) - 1
+        shard = self._shard_of(row)
         return f"{self._tree.where(self._shards[shard].name)}, row {row - self._firsts[shard]}"
 
     def fetch(self, rows: Integers, progress: Progress) -> None:
+        for row, content in self.scan(rows[self._extents[rows, 0] < 0], progress):
+            self._extents[row] = len(content), self._copy.tell()
+            self._copy.write(content)
+        self._copy.flush()
+
+    def scan(self, rows: Integers, progress: Progress) -> Iterator[tuple[int, bytes]]:
         wanted = np.zeros(len(self.labels), bool)
-        wanted[rows] = self._extents[rows, 0] < 0
+        wanted[rows] = True
         for first, cells in self._cells(wanted):
             progress(f"Reading {self.where(first)}")
             for place in np.flatnonzero(wanted[first : first + len(cells)]).tolist():
-                cell, row = cells[place].as_py(), first + place
-                if not (content := cell["bytes"] if isinstance(cell, dict) else cell):
-                    raise DataError(f"{self.where(row)} has no image bytes: embed the images")
-                self._extents[row] = len(content), self._copy.tell()
-                self._copy.write(content)
-        self._copy.flush()
-        if len(missing := rows[self._extents[rows, 0] < 0]):
-            raise DataError(f"{self.where(missing[0])} has a label and no image: it is damaged")
+                wanted[first + place] = False
+                yield first + place, self._content(first + place, cells[place].as_py())
+        if wanted.any():
+            where = self.where(int(wanted.argmax()))
+            raise DataError(f"{where} has a label and no image: it is damaged")
+
+    def _shard_of(self, row: int) -> int:
+        return int(np.searchsorted(self._firsts, row, "right")) - 1
+
+    def _content(self, row: int, cell: Any) -> bytes:
+        """The cell's bytes, or else those of the data set's own file that it names."""
+        cell = cell if isinstance(cell, dict) else {"bytes": cell}
+        content: bytes | None = cell["bytes"]
+        if content or (content is not None and not cell.get("path")):
+            check_file_size(self.where(row), len(content))
+            return content
+        if not cell.get("path"):
+            raise DataError(f"{self.where(row)} has no image bytes: embed the images")
+        path = as_text(str(cell["path"])).replace("\\", "/")
+        for folder in PurePosixPath(self._shards[self._shard_of(row)].name).parents:
+            if (name := posixpath.normpath(folder / path)) in self._files:
+                check_file_size(self._tree.where(name), self._tree.size(name))
+                return self._tree.read(name)
+        raise DataError(
+            f"{self.where(row)} has no image bytes, and its path {path!r} is not in the data set: "
+            "embed the images, or put them in one folder with the table, at paths relative to it"
+        )
 
     def _cells(self, wanted: Any) -> Iterator[tuple[int, Any]]:
         """Runs of the image column with their first rows, from the groups that are wanted."""
@@ -71,27 +108,55 @@ class Rows(Examples):
             if not wanted[first:end].any():
                 continue
             with _open(self._tree, shard.name) as file:
-                for group in range(file.num_row_groups):
-                    count = file.metadata.row_group(group).num_rows
-                    if wanted[first : first + count].any():
-                        batches = file.iter_batches(64, [group], [shard.image_column], False)
+                for number in range(file.num_row_groups):
+                    group = file.metadata.row_group(number)
+                    if wanted[first : first + group.num_rows].any():
+                        # A value is stored once however many rows repeat it, so any row may be
+                        # as large as its whole group.
+                        size = _expanded_bytes(group, shard.image_column)
+                        count = min(max(_BATCH_BYTES // (size + 1), 1), 64)
                         row = int(first)
-                        for batch in batches:
+                        for batch in file.iter_batches(
+                            count, [number], [shard.image_column], False
+                        ):
                             yield row, batch.column(0)
                             row += len(batch)
-                    first = first + count
+                    first = first + group.num_rows
 
 
-def read_parquet(tree: Tree, names: list[str], progress: Progress) -> Source:
+def read_parquet(tree: Tree, names: list[str], limits: Limits, progress: Progress) -> Source:
+    files = _by_role(tree, names)
     shards: dict[Role, list[_Shard]] = defaultdict(list)
-    for role, name in _by_role(tree, names):
+    tally = _Tally(tree.origin, limits)
+    for role, name in files:
         progress(f"Reading {tree.where(name)}")
-        shards[role].append(_shard(tree, name))
-    classes, labels = number_classes([shard.labels for each in shards.values() for shard in each])
-    splits: dict[Role, Examples] = {
-        role: Rows(tree, each, [labels.pop(0) for _ in each]) for role, each in shards.items()
-    }
-    return Source(tree.origin, classes, splits)
+        shards[role].append(_shard(tree, name, tally))
+    classes, numbers = number_classes([shard.labels for each in shards.values() for shard in each])
+    labels = {role: np.concatenate([numbers.pop(0) for _ in each]) for role, each in shards.items()}
+    unused = sorted(set(names) - {name for _, name in files})
+    left_out = [LeftOut(name=name, reason="its name is that of no split") for name in unused]
+    left_out += unlabelled(labels)
+    if list(shards) == ["train"] and (marked := _marked_splits(shards["train"])):
+        pooled = labels["train"]
+        labels = {role: np.where(rows, pooled, UNLABELLED) for role, rows in marked.items()}
+        shards = dict.fromkeys(labels, shards["train"])
+        if count := int((~np.any(list(marked.values()), 0)).sum()):
+            reason = "the split column says neither train, val nor test"
+            left_out.append(LeftOut(name=how_many(count, "row"), reason=reason))
+    splits: dict[Role, Examples] = {role: Rows(tree, shards[role], labels[role]) for role in shards}
+    return Source(tree.origin, classes, splits, left_out=left_out)
+
+
+def _marked_splits(shards: list[_Shard]) -> dict[Role, NDArray[np.bool_]]:
+    """Which rows a column puts in each split. Empty unless it puts some in train."""
+    columns = [shard.splits for shard in shards if shard.splits is not None]
+    if len(columns) < len(shards):
+        return {}
+    names, places = np.unique(np.concatenate(columns), return_inverse=True)
+    roles = [role_in(name) for name in names]
+    present = [role for role in get_args(Role) if role in roles]
+    rows = {role: np.array([each == role for each in roles])[places] for role in present}
+    return rows if "train" in rows else {}
 
 
 def _by_role(tree: Tree, names: list[str]) -> list[tuple[Role, str]]:
@@ -130,12 +195,35 @@ def _place(name: str) -> tuple[str, tuple[int, ...]]:
 
 
 @contextmanager
-def _open(tree: Tree, name: str) -> Iterator[Any]:
+def _open(tree: Tree, name: str, **options: Any) -> Iterator[Any]:
     with reading(tree.where(name), pa.ArrowException), tree.open(name) as file:
-        yield parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+        yield parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False, **options)
 
 
-def _shard(tree: Tree, name: str) -> _Shard:
+@dataclass
+class _Tally:
+    """Holds the shards to the limits together, by their footers and before any column is read."""
+
+    origin: str
+    limits: Limits
+    rows: int = 0
+    label_bytes: int = 0
+
+    def add(self, footer: Any, image: str, others: list[str]) -> None:
+        for group in map(footer.row_group, range(footer.num_row_groups)):
+            self.limits.check_row_group(self.origin, size=_expanded_bytes(group, image))
+            self.label_bytes += sum(_expanded_bytes(group, column) for column in others)
+            self.rows += group.num_rows
+            self.limits.check_labels(self.origin, count=self.rows, size=self.label_bytes)
+
+
+def _expanded_bytes(group: Any, column: str) -> int:
+    chunks = map(group.column, range(group.num_columns))
+    own = (c for c in chunks if f"{c.path_in_schema}.".startswith(f"{column}."))
+    return sum(chunk.total_uncompressed_size for chunk in own)
+
+
+def _shard(tree: Tree, name: str, tally: _Tally) -> _Shard:
     where = tree.where(name)
     with _open(tree, name) as file:
         schema = file.schema_arrow
@@ -146,18 +234,45 @@ def _shard(tree: Tree, name: str) -> _Shard:
         image = _choose(where, schema.names, "encoded images", _IMAGE_COLUMNS, images)
         labels = [c for c in schema.names if c in named or c.lower() in _LABEL_COLUMNS]
         label = _choose(where, schema.names, "labels", _LABEL_COLUMNS, labels)
-        values = file.read([label], use_threads=False).column(0).to_pylist()
+        if pa.types.is_nested(schema.field(label).type):
+            raise _not_labels(where, label)
+        marks = [c for c in schema.names if c.lower() in _SPLIT_COLUMNS and c not in (image, label)]
+        marks = [c for c in marks if not pa.types.is_nested(schema.field(c).type)][:1]
+        tally.add(file.metadata, image, [label, *marks])
+    with _open(tree, name, read_dictionary=[label, *marks]) as file:
+        values, places = _distinct(file, label)
+        splits = None
+        if marks:
+            texts, rows = _distinct(file, marks[0])
+            splits = np.array([str(text) for text in texts], object)[rows]
     kinds = set(map(type, values)) - {type(None)}
     if not kinds <= {int, float, bool, str}:
-        raise DataError(f"{where}: the column {label!r} should hold one label in each row")
+        raise _not_labels(where, label)
     blank = "" if str in kinds else UNLABELLED
-    column = np.array([blank if value is None else value for value in values])
-    return _Shard(name, image, Column(where, column, named.get(label)))
+    filled = [blank if value is None else value for value in values]
+    column = np.array(filled, object if str in kinds else None)[places]
+    return _Shard(name, image, Column(where, column, named.get(label)), splits)
+
+
+def _distinct(file: Any, column: str) -> tuple[list[Any], Integers]:
+    """A column's values, ending with None, and each row as an index into them.
+
+    Spelt out in every row, one long text could fill the memory.
+    """
+    cells = file.read([column], use_threads=False).column(0).dictionary_encode().combine_chunks()
+    values = [*cells.dictionary.to_pylist(), None]
+    return values, cells.indices.cast(pa.int64()).fill_null(len(values) - 1).to_numpy()
+
+
+def _not_labels(where: str, column: str) -> DataError:
+    return DataError(f"{where}: the column {column!r} should hold one label in each row")
 
 
 def _holds_bytes(kind: Any) -> bool:
     if pa.types.is_struct(kind):
-        return any(field.name == "bytes" and _holds_bytes(field.type) for field in kind)
+        # Where every row has only a path, the bytes may have no type.
+        cells = [field.type for field in kind if field.name == "bytes"]
+        return any(_holds_bytes(each) or pa.types.is_null(each) for each in cells)
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
 
 

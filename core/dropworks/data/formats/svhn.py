@@ -1,9 +1,10 @@
 """The cropped Street View House Numbers, as MATLAB files."""
 
-from io import BytesIO
+import numpy as np
 
 from dropworks.data.examples import Arrays, Source, reading
 from dropworks.data.formats.digits import DIGITS
+from dropworks.data.formats.mat import read_mat
 from dropworks.data.trees import Tree
 
 
@@ -18,10 +19,11 @@ class Svhn:
 
 
 def _examples(tree: Tree, path: str) -> Arrays:
-    from scipy.io import matlab
-
-    with reading(tree.where(path), matlab.MatReadError, LookupError, TypeError):
-        saved = matlab.loadmat(BytesIO(tree.read(path)))
+    with reading(tree.where(path)):
+        saved = read_mat(tree.read(path))
+        if not {"X", "y"} <= saved.keys() or saved["X"].shape[:-1] != (32, 32, 3):
+            raise ValueError("it should hold images X of the shape (32, 32, 3, N), and labels y")
         labels = saved["y"].ravel()
-        labels[labels == 10] = 0
-        return Arrays(tree.where(path), saved["X"].transpose(3, 0, 1, 2), labels)
+        if not np.isin(labels, range(11)).all():
+            raise ValueError("its labels should be from 1 to 10")
+        return Arrays(tree.where(path), saved["X"].transpose(3, 0, 1, 2), labels % 10)
