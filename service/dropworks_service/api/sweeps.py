@@ -5,7 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from dropworks.resources import HistoryQuery, Page, Status, Sweep
-from dropworks.spec.sweep import SweepSpec
+from dropworks.spec import SpecError
+from dropworks.spec.configuration import within
+from dropworks.spec.sweep import Plan, SweepSpec
+from dropworks_service import datasets
 from dropworks_service.api.dependencies import (
     Id,
     Owner,
@@ -15,6 +18,7 @@ from dropworks_service.api.dependencies import (
     takes,
 )
 from dropworks_service.api.work import SWEEPS
+from dropworks_service.service import Service
 from dropworks_service.store import deletion, sweeps
 
 router = APIRouter(prefix="/sweeps", tags=["sweeps"])
@@ -25,8 +29,23 @@ def submit_sweep(service: TheService, submission: TheSubmission) -> Sweep:
     """Start a sweep, sent as JSON or YAML. Its trials join the queue as ordinary experiments."""
     spec, can_grow = SweepSpec.parse(submission.document), service.settings.cluster_can_grow
     plan = spec.plan()
+    _check_datasets(service, spec, plan)
     row = sweeps.submit(service.database, submission, spec, plan, can_grow=can_grow)
     return SWEEPS.get(service, row.id)
+
+
+def _check_datasets(service: Service, spec: SweepSpec, plan: Plan) -> None:
+    """Refuse an unknown data set, at the place in the sweep that names it."""
+    baseline, *others = sweeps.foreseen(spec, plan, "dataset")
+    parts = ("baseline", spec.baseline, [baseline]), ("space", spec.space, others)
+    for part, paths, specs in parts:
+        try:
+            datasets.check_named(service, specs)
+        except SpecError as error:
+            [problem] = error.problems
+            place = part if any(within(problem.field, path) for path in paths) else "base"
+            field = f"{place}.{problem.field}"
+            raise SpecError(problem.model_copy(update={"field": field})) from None
 
 
 @router.get("")
@@ -44,18 +63,21 @@ def get_sweep(service: TheService, id: Id) -> Sweep:
 @router.post("/{id}/cancel")
 def cancel_sweep(service: TheService, id: Id, owner: Owner) -> Sweep:
     """End it and its experiments for good. What has finished can still be compared."""
+    sweeps.move_most(service.database, id, Status.CANCELLED)
     return SWEEPS.stop(service, id, Status.CANCELLED, owner)
 
 
 @router.post("/{id}/pause")
 def pause_sweep(service: TheService, id: Id, owner: Owner) -> Sweep:
     """Pause its experiments and its time limit."""
+    sweeps.move_most(service.database, id, Status.PAUSED)
     return SWEEPS.stop(service, id, Status.PAUSED, owner)
 
 
 @router.post("/{id}/resume")
 def resume_sweep(service: TheService, id: Id) -> Sweep:
     """Go on where it was paused. No finished trial runs again."""
+    sweeps.move_most(service.database, id, Status.QUEUED)
     return SWEEPS.resume(service, id)
 
 

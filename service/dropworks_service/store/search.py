@@ -137,9 +137,11 @@ def _keep_time(connection: Connection, sweep: AnyRow, spec: SweepSpec) -> AnyRow
         return sweep
     if connection.scalar(select(now())) < sweep.started_at + sweep.paused_seconds + spec.time_limit:
         return sweep
-    searching = _trial.sweep_id == sweep.id, _trial.phase == "open", _trial.role == "search"
-    cut_short = connection.scalars(select(_trial.id).where(*searching)).all()
-    trials.prune(connection, cut_short, "the sweep reached its time limit")
+    searching = select(_trial.id).where(_trial.sweep_id == sweep.id, _trial.role == "search")
+    going_on = _run.trial_id.in_(searching), _run.stop_as.is_(None)
+    cut_short = sorted(trials.with_unfinished_runs(connection, sweep, *going_on))
+    batch = cut_short[: states.BATCH_MOVES // len(spec.seeds)]
+    trials.prune(connection, batch, "the sweep reached its time limit")
     untried = _trial.sweep_id == sweep.id, _trial.phase == "planned"
     if connection.execute(delete(tables.trials).where(*untried)).rowcount or sweep.takes_trials:
         logs.write(connection, sweep.id, "The time limit is reached, so no more trials start.")

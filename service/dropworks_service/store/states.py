@@ -23,6 +23,9 @@ TRANSITIONS: dict[Status, set[Status]] = {
     Status.PRUNED: set(),
 }
 
+BATCH_MOVES = 1000
+"""How many experiments a write can move without keeping other writers waiting."""
+
 _ID_LETTERS = "0123456789abcdefghjkmnpqrstvwxyz"
 
 
@@ -80,6 +83,13 @@ def move(
     return change(connection, row, status=status, status_reason=reason, **values)
 
 
+def may_move_to(status: Status) -> ColumnElement[bool]:
+    """The experiments that can take this status at once, because they don't run."""
+    able = [old for old in (Status.QUEUED, Status.PAUSED) if status in TRANSITIONS[old]]
+    movable: ColumnElement[bool] = tables.experiments.c.status.in_(able)
+    return movable
+
+
 def move_experiments(
     connection: Connection,
     which: ColumnElement[bool],
@@ -87,10 +97,9 @@ def move_experiments(
     reason: str | None = None,
     **values: Any,
 ) -> None:
-    """`move` for any number of experiments at once. Those that run or can't move are passed by."""
+    """`move` for many experiments at once. Those that run or can't move are passed by."""
     table = tables.experiments
-    able = [old for old in (Status.QUEUED, Status.PAUSED) if status in TRANSITIONS[old]]
-    which &= table.c.status.in_(able)
+    which &= may_move_to(status)
     if not TRANSITIONS[status]:
         values["finished_at"] = now()
     if reason:

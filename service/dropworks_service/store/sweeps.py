@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from sqlalchemy import ColumnElement, Connection, func, insert, select
 
 from dropworks.resources import ACTIVE, Status, Sweep
-from dropworks.spec import SpecError
+from dropworks.spec import ExperimentSpec, SpecError
+from dropworks.spec.configuration import within
 from dropworks.spec.space import probe_points
 from dropworks.spec.sweep import Plan, SweepSpec
 from dropworks.words import counted
@@ -70,12 +71,18 @@ def submit(
         return submission.once(connection, create)
 
 
+def foreseen(spec: SweepSpec, plan: Plan, section: str) -> list[ExperimentSpec]:
+    """The specs of the plan, and a probe of what TPE may choose in this section of a spec."""
+    found = [configuration.spec for _, configuration in plan]
+    if spec.search == "tpe" and any(within(path, section) for path in spec.space):
+        found += (spec.configuration(point).spec for point in probe_points(spec.space))
+    return found
+
+
 def _concurrency(spec: SweepSpec, plan: Plan, capacity: Capacity, *, can_grow: bool) -> int:
     """Enough trials to fill the cluster, and some to wait. Refuses what the cluster can't hold."""
-    found = [configuration for _, configuration in plan]
-    if spec.search == "tpe" and any(path.startswith("resources") for path in spec.space):
-        found += map(spec.configuration, probe_points(spec.space))
-    requests = {each.spec.resources.model_dump_json(): each.spec.resources for each in found}
+    found = foreseen(spec, plan, "resources")
+    requests = {each.resources.model_dump_json(): each.resources for each in found}
     shapes = [capacity.shape_for(request, can_grow=can_grow) for request in requests.values()]
     runs = range(2, _MAX_DEFAULT_RUNS + 1)
     slots = 1 + bisect(runs, False, key=lambda n: not any(capacity.holds([s] * n) for s in shapes))
@@ -137,11 +144,30 @@ def _hindrance(connection: Connection, sweep: AnyRow, waiting: queue.Waiting) ->
     return f"waiting for Ray Tune, which drives up to {MAX_DRIVERS} sweeps at once"
 
 
+def move_most(database: Database, sweep_id: str, status: Status) -> None:
+    """Move a large sweep's experiments in batches, and leave the last to `stop` or `resume`.
+
+    The sweep's own status changes with that last batch, so a request that was cut short shows as
+    not done, and can be sent again.
+    """
+    # The head of the queue is resumed first and stopped last, so runners keep to its order.
+    order = _run.number if status.active else _run.number.desc()
+    waiting = select(_run.id).where(_run.sweep_id == sweep_id, states.may_move_to(status))
+    reason = None if status.active else f"its sweep is {status}"
+    while True:
+        with database.write() as connection:
+            get(connection, sweep_id)
+            ids = connection.scalars(waiting.order_by(order).limit(states.BATCH_MOVES + 1)).all()
+            if len(ids) <= states.BATCH_MOVES:
+                return
+            batch = _run.id.in_(ids[:-1])
+            states.move_experiments(connection, batch, status, reason, **experiments.NO_LEASE)
+
+
 def stop(connection: Connection, sweep: AnyRow, status: Status, reason: str) -> AnyRow:
     """Cancel, pause or fail a sweep, and stop its experiments."""
-    if sweep.status == status:
-        return sweep
-    sweep = states.move(connection, sweep, status, reason, paused_at=now())
+    if sweep.status != status:
+        sweep = states.move(connection, sweep, status, reason, paused_at=now())
     ending = Status.PAUSED if status == Status.PAUSED else Status.CANCELLED
     experiments.stop_all(connection, _run.sweep_id == sweep.id, ending, f"its sweep is {status}")
     return sweep

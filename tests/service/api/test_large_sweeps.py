@@ -73,13 +73,17 @@ def settle(service, sweep):
     return before
 
 
-def test_queueing_pausing_resuming_and_cancelling_take_few_statements(service, client, writes):
+def test_queueing_pausing_resuming_and_cancelling_go_in_batches(
+    service, client, writes, monkeypatch
+):
+    monkeypatch.setattr(states, "BATCH_MOVES", 250)
     sweep = client.submit(wide_sweep(6, 100))
     assert settle(service, sweep).experiments == {"queued": 600}
     assert sweep.pause().experiments == {"paused": 600}
     assert sweep.resume().experiments == {"queued": 600}
     assert sweep.cancel().experiments == {"cancelled": 600}
     writes.assert_short()
+    assert [lines for lines in writes.changes("logs") if lines > 1] == [250, 250, 101] * 2
     runs = runs_of(client, sweep)
     assert [run.spec["training"]["seed"] for run in runs] == [*range(100)] * 6
     assert all(run.finished_at for run in runs)
@@ -89,7 +93,8 @@ def test_queueing_pausing_resuming_and_cancelling_take_few_statements(service, c
     ]
 
 
-def test_the_time_limit_prunes_in_few_statements(service, client, writes):
+def test_the_time_limit_prunes_in_batches(service, client, writes, monkeypatch):
+    monkeypatch.setattr(states, "BATCH_MOVES", 250)
     sweep = client.submit(wide_sweep(4, 100, time_limit="1h"))
     settle(service, sweep)
     with service.database.write() as connection:
@@ -97,6 +102,7 @@ def test_the_time_limit_prunes_in_few_statements(service, client, writes):
     state = settle(service, sweep)
     assert (state.experiments, state.configurations_ended) == ({"queued": 100, "pruned": 300}, 3)
     writes.assert_short()
+    assert max(writes.changes("logs")) <= 250
 
 
 def test_many_trials_end_in_batches_and_the_best_is_confirmed(service, client, database, writes):

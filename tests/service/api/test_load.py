@@ -69,6 +69,7 @@ def test_a_stream_goes_on_from_the_middle_of_a_page(long_run, http):
 
 def test_a_long_log_and_a_long_curve_are_read_in_pages(long_run, http, page_sizes):
     assert [line.text for line in long_run.logs()[:-1]] == [*map(str, range(EPOCHS + 250))]
+    assert [each.epoch for each in long_run.metrics()] == list(range(1, EPOCHS + 1))
     exported = http.get(f"/experiments/{long_run.id}/metrics/export").text.splitlines()
     assert [int(line.partition(",")[0]) for line in exported[1:]] == list(range(1, EPOCHS + 1))
     assert max(page_sizes) <= 200

@@ -23,6 +23,7 @@ from dropworks_service.store import (
     tables,
     trials,
 )
+from tests.support.servers import small
 from tests.support.sweeps import Stage, runs_of, small_sweep
 
 
@@ -89,6 +90,20 @@ def test_a_refused_sweep_stores_nothing_and_a_repeated_key_makes_one(client):
     spec = SweepSpec(**small_sweep(seeds=[0, 1]))
     [id] = {client.submit(spec, idempotency_key="once").id for _ in range(2)}
     assert [(each.id, each.spec["confirmation"]) for each in client.sweeps()] == [(id, 2)]
+
+
+def test_an_unknown_data_set_is_refused_where_the_sweep_names_it(client):
+    space = {"dataset.name": {"values": ["digits", "digitz"]}}
+    for field, changes in [
+        ("base", {"base": small(dataset={"name": "digitz"})}),
+        ("baseline", {"baseline": {"dataset.name": "digitz"}}),
+        ("space", {"space": space}),
+        ("space", {"space": space, "search": "tpe", "trials": 2}),
+    ]:
+        with pytest.raises(ApiError, match="no data set 'digitz'") as refusal:
+            client.submit(small_sweep(**changes))
+        assert [each.field for each in refusal.value.problem.errors] == [f"{field}.dataset.name"]
+    assert not list(client.sweeps())
 
 
 def test_pause_resume_and_cancel_reach_the_experiments(client, stage):
