@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import httpx
 import pytest
@@ -15,8 +16,23 @@ from tests.support import postgresql
 from tests.support.programs import need
 from tests.support.servers import Server
 
+TESTS = Path(__file__).parent
+
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark what needs a cluster, a browser or PostgreSQL, before `-m` selects by the mark."""
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if (
+            item.path.parent in (TESTS / "cluster", TESTS / "browser")
+            or "postgres" in item.fixturenames
+            or parameters.get("database_url") == "postgresql"
+        ):
+            item.add_marker(pytest.mark.integration)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -7,25 +7,52 @@ from contextlib import closing
 
 import httpx
 import pytest
+from alembic import command
+from alembic.runtime.migration import MigrationContext
+from sqlalchemy import MetaData, func, select
 
 from dropworks import __version__
 from dropworks.export import load_model
+from dropworks.recipe import RECIPE
+from dropworks.spec import ExperimentSpec
+from dropworks.spec.configuration import training_key
+from dropworks.spec.sweep import SweepSpec
 from dropworks.storage import Storage
 from dropworks.training import train
 from dropworks_service.server import running
 from dropworks_service.settings import ServerSettings
+from dropworks_service.store import tables
+from dropworks_service.store.database import Database
+from dropworks_service.store.schema import alembic_config, migrate
 from tests.releases.record import FOLDER, answers
+from tests.support.servers import Server
+from tests.support.sweeps import runs_of
+
+ARCHIVES = sorted(path.name.removesuffix(".tar.xz") for path in FOLDER.glob("*.tar.xz"))
 
 
-@pytest.fixture(params=sorted(FOLDER.glob("*.tar.xz")), ids=lambda path: path.name)
-def home(request, tmp_path):
-    shutil.unpack_archive(request.param, tmp_path, filter="data")
+def only(*archives):
+    return pytest.mark.parametrize("archive", archives)
+
+
+@pytest.fixture(params=ARCHIVES)
+def archive(request):
+    return request.param
+
+
+@pytest.fixture
+def home(archive, tmp_path):
+    shutil.unpack_archive(FOLDER / f"{archive}.tar.xz", tmp_path, filter="data")
     return tmp_path
+
+
+def recorded(home):
+    return json.loads((home / "expected.json").read_text())
 
 
 def stored(home, status):
     """A recorded experiment as the API showed it, and the keys of its checkpoint and model."""
-    expected = json.loads((home / "expected.json").read_text())
+    expected = recorded(home)
     id = expected["ids"][status]
     with closing(sqlite3.connect(home / "dropworks.db")) as database:
         query = "SELECT checkpoint, model_key FROM experiments WHERE id = ?"
@@ -49,14 +76,87 @@ def test_this_release_is_recorded():
     assert (FOLDER / f"{__version__}.tar.xz").exists()
 
 
-def test_the_history_reads_as_it_did(home):
-    expected = json.loads((home / "expected.json").read_text())
-    headers = {"Authorization": f"Bearer {expected['token']}"}
+@pytest.fixture
+def stored_database(home, database_url):
+    """The URL of the recorded database, or of a copy on PostgreSQL at the same revision."""
+    file = f"sqlite:///{home}/dropworks.db"
+    if database_url.startswith("sqlite"):
+        return file
+    source, target, config = Database(file), Database(database_url), alembic_config()
+    with source.read() as reader, target.write() as writer:
+        config.attributes["connection"] = writer
+        command.upgrade(config, MigrationContext.configure(reader).get_current_revision())
+        (old := MetaData()).reflect(reader)
+        (new := MetaData()).reflect(writer)
+        for table in new.sorted_tables:
+            writer.execute(table.delete())
+            for row in reader.execute(old.tables[table.name].select()).mappings():
+                writer.execute(table.insert(), {k: v for k, v in row.items() if v is not None})
+            if (serial := table.autoincrement_column) is not None and serial.server_default:
+                sequence = func.pg_get_serial_sequence(table.name, serial.name)
+                writer.execute(select(func.setval(sequence, func.max(serial))))
+    source.close()
+    target.close()
+    return database_url
+
+
+def test_the_history_reads_as_it_did(home, stored_database):
+    headers = {"Authorization": f"Bearer {recorded(home)['token']}"}
     with (
-        running(ServerSettings(home=home), trains=False) as service,
+        running(ServerSettings(home=home, database_url=stored_database), trains=False) as service,
         httpx.Client(base_url=service.url, headers=headers) as http,
     ):
-        assert_holds(answers(http, expected["answers"]), expected["answers"])
+        assert_holds(answers(http, recorded(home)["answers"]), recorded(home)["answers"])
+
+
+@only("0.1.0-sweeps")
+def test_specs_of_the_first_release_keep_their_meaning(stored_database):
+    database = Database(stored_database)
+    migrate(database)
+    with database.read() as connection:
+        runs, trials, sweeps = (
+            connection.execute(table.select()).all()
+            for table in (tables.experiments, tables.trials, tables.sweeps)
+        )
+    database.close()
+    for row in (*runs, *trials):
+        assert ExperimentSpec.parse(row.spec).model_dump(mode="json") == row.spec
+        assert row.spec["dataset"]["fit"] == "crop"
+    assert {run.environment["recipe"] for run in runs if run.environment} == {"1"}
+    assert all(trial.key == training_key(ExperimentSpec.parse(trial.spec)) for trial in trials)
+    dropouts = [trial.spec["dropout"] for trial in trials]
+    assert {(each["method"], each["samples"], each["backbone"]) for each in dropouts} >= {
+        ("none", 2, None),
+        ("standard", 2, "auto"),
+    }
+    planned = [each.spec for row in sweeps for _, each in SweepSpec.parse(row.spec).plan()]
+    assert {(each.dataset.fit, each.dataset.validation_from) for each in planned} == {
+        ("crop", "subset")
+    }
+
+
+@pytest.mark.integration
+@only("0.1.0-sweeps")
+def test_paused_sweeps_finish_with_no_trial_repeated(home, stored_database):
+    with Server(home, database_url=stored_database) as server:
+        client = server.client
+        before = {run.id: run for run in client.experiments("status = 'succeeded'")}
+        sweeps = [client.sweep(id) for id in recorded(home)["paused_sweeps"]]
+        for sweep in sweeps:
+            sweep.resume()
+        assert [sweep.wait().status for sweep in sweeps] == ["succeeded"] * 2
+        searched, other = (runs_of(client, sweep) for sweep in sweeps)
+    assert sorted(run.spec["dropout"]["samples"] for run in searched) == [1, 2, 3, 4, 5]
+    assert {run.status for run in (*searched, *other)} == {"succeeded"}
+    kept = [run for run in searched if run.id in before]
+    assert len(kept) >= 2
+    assert all(run.summary == before[run.id].summary for run in kept)
+
+
+@only(*(name for name in ARCHIVES if name != "0.1.0"))
+def test_a_model_predicts_as_it_did(home):
+    found = load_model(home / "wide.safetensors").predict(sorted(home.glob("wide/*/*.png")))
+    assert_holds([list(each) for each in found], recorded(home)["predictions"])
 
 
 def test_a_paused_run_goes_on_from_its_checkpoint(home):
@@ -65,6 +165,8 @@ def test_a_paused_run_goes_on_from_its_checkpoint(home):
     result = train(run["spec"], data_dir=home, storage=storage, resume=checkpoint)
     assert result.summary.step == run["total_steps"]
     assert result.metrics[0].step > run["step"] - 1 > 0
+    began = run["environment"].get("recipe", "1")
+    assert result.environment.recipe == (RECIPE if began == RECIPE else f"{began}+{RECIPE}")
 
 
 def test_a_checkpoint_and_a_model_hold_the_recorded_result(home):

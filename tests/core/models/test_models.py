@@ -176,3 +176,14 @@ def test_an_installed_package_adds_a_model():
     assert train(small("tiny", dropout=METHODS["malicious"])).summary.test_error < 0.3
     with pytest.raises(ExperimentError, match="miscounted has 1 ratios"):
         train(small("miscounted"))
+
+
+@pytest.mark.integration
+def test_a_frozen_backbone_from_the_hub_gives_features_that_tell_digits_apart():
+    model = {"name": "timm/resnet18.a1_in1k", "pretrained": True, "freeze": True}
+    dataset = {"train_limit": 300, "test_limit": 100, "validation": 0, "image_size": 64}
+    spec = small(dataset=dataset, optimizer={"lr": 0.01}, training={"epochs": 5}) | {"model": model}
+    result = train(spec)
+    published = timm.create_model("resnet18.a1_in1k", pretrained=True)
+    assert torch.equal(result.model.network.trunk.conv1.weight, published.conv1.weight)
+    assert result.summary.test_error < 0.3
