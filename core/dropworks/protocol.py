@@ -49,15 +49,27 @@ class Assignment(BaseModel):
     resume: str | None
 
 
+class ClaimRequest(BaseModel):
+    storage_fault: str | None = None
+    """Why the runner can't write to the storage. It gets no work meanwhile."""
+    blocked_experiment: str | None = None
+    """The experiment whose write it is trying to find room for."""
+
+
 class Claim(BaseModel):
     assignment: Assignment | None = None
     retire: bool = False
+    write_abandoned: bool = False
+    """The blocked experiment is neither queued nor running, so it needs no room any more."""
 
 
 class Outcome(BaseModel):
-    """How an attempt ended. A crash is retried, and a failure is not."""
+    """How an attempt ended. A crash is retried, and a failure is not.
 
-    kind: Literal["succeeded", "stopped", "failed", "crashed"]
+    An attempt that the storage blocked is repeated, and doesn't count as a retry.
+    """
+
+    kind: Literal["succeeded", "stopped", "failed", "crashed", "blocked"]
     reason: str | None = None
     summary: Summary | None = None
     model_key: str | None = None

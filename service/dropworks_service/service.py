@@ -4,6 +4,7 @@ import threading
 from dataclasses import dataclass, field
 
 from dropworks.storage import Storage
+from dropworks.storage.watch import StorageWatch
 from dropworks_service.cluster.ray_api import RayApi
 from dropworks_service.lanes import Lanes
 from dropworks_service.settings import ServerSettings
@@ -22,3 +23,8 @@ class Service:
     closing: threading.Event = field(default_factory=threading.Event)
     """Set at shutdown, to end streams and long polls."""
     lanes: Lanes = field(default_factory=Lanes)
+    storage_watch: StorageWatch = field(init=False)
+    """The dispatcher starts it."""
+
+    def __post_init__(self) -> None:
+        self.storage_watch = StorageWatch(self.storage)

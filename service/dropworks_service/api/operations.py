@@ -8,7 +8,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from dropworks.resources import Health, Queue
 from dropworks_service.api.dependencies import TheService
-from dropworks_service.store import cluster, queue
+from dropworks_service.store import cluster, jobs, queue
 
 router = APIRouter(tags=["operations"])
 public = APIRouter(tags=["operations"])
@@ -23,11 +23,14 @@ def get_queue(service: TheService) -> Queue:
 
 @public.get("/healthz", responses={503: {"model": Health, "description": "One of them is down"}})
 def get_health(service: TheService, response: Response) -> Health:
-    """Asks the database and Ray, at each call. Needs no token."""
-    health = Health(database=False, ray=False, storage=True)
+    """Asks the database and Ray at each call, and the storage's latest probes. Needs no token."""
+    # A disk that is full may also keep the dispatcher from noting that in the database.
+    health = Health(database=False, ray=False, storage=not service.storage_watch.fault)
     with suppress(SQLAlchemyError), service.database.read() as connection:
-        health.database = bool(cluster.read(connection))
+        if cluster.read(connection).storage_fault or jobs.storage_fault(connection):
+            health.storage = False
+        health.database = True
     with suppress(httpx.HTTPError):
         health.ray = bool(service.ray and service.ray.nodes(timeout=3))
-    response.status_code = 200 if health.database and health.ray else 503
+    response.status_code = 200 if health.database and health.ray and health.storage else 503
     return health

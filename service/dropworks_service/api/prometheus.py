@@ -11,11 +11,14 @@ from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from dropworks.protocol import WORKER_API
+from dropworks_service.cluster.plan import Runner
 from dropworks_service.store import cluster, jobs, states, tables
 from dropworks_service.store.database import Database
 
 logger = logging.getLogger("dropworks_service.requests")
 router = APIRouter(tags=["operations"])
+
+_RUNNER_STATES = ("starting", "idle", "busy", "blocked")
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
@@ -34,13 +37,18 @@ class StoreCollector(Collector):
         with self._database.read() as connection:
             for table in (tables.experiments, tables.sweeps):
                 yield _gauge(table.name, "status", states.tally(connection, table))
-            doing = [
-                "busy" if runner.busy else "idle" if runner.ready else "starting"
-                for runner in jobs.runners(connection)
-            ]
+            doing = [_state(runner) for runner in jobs.runners(connection)]
             seen = cluster.read(connection)
-        yield _gauge("runners", "state", {s: doing.count(s) for s in ("starting", "idle", "busy")})
+        yield _gauge("runners", "state", {state: doing.count(state) for state in _RUNNER_STATES})
         yield GaugeMetricFamily("dropworks_ray_up", "Whether Ray answers", seen.ray_is_up)
+        writable = not seen.storage_fault and "blocked" not in doing
+        yield GaugeMetricFamily("dropworks_storage_up", "Whether it can be written", writable)
+
+
+def _state(runner: Runner) -> str:
+    if runner.storage_fault:
+        return "blocked"
+    return "busy" if runner.busy else "idle" if runner.ready else "starting"
 
 
 def _gauge(name: str, label: str, counts: dict[str, int]) -> Metric:

@@ -8,7 +8,7 @@ from fastapi import APIRouter, BackgroundTasks, Depends
 from fastapi.responses import StreamingResponse
 from sqlalchemy import Connection
 
-from dropworks.protocol import WORKER_API, Claim, Farewell, Reply, Report
+from dropworks.protocol import WORKER_API, Claim, ClaimRequest, Farewell, Reply, Report, Shape
 from dropworks.resources import Status
 from dropworks_service.api import events
 from dropworks_service.api.dependencies import TheJob, TheService
@@ -33,12 +33,14 @@ TheRunner = Annotated[AnyRow, Depends(_runner)]
 
 
 @router.post("/claim")
-async def claim(service: TheService, runner: TheRunner) -> Claim:
+async def claim(service: TheService, runner: TheRunner, request: ClaimRequest) -> Claim:
     """Answer as soon as there is work for this runner, or after a short while with none."""
     deadline = time.monotonic() + _LONG_POLL_SECONDS
     with service.database.changes.watch() as changes:
         while True:
-            answer = await run_sync(_try_claim, service, runner.id, limiter=service.lanes.runners)
+            answer = await run_sync(
+                _try_claim, service, runner.id, request, limiter=service.lanes.runners
+            )
             if answer.assignment or answer.retire:
                 return answer
             await changes.next()
@@ -53,17 +55,25 @@ def _has_news(connection: Connection, runner_id: str) -> bool:
     return runner is None or bool(runner.retired_at or leases.claimable(connection, runner))
 
 
-def _try_claim(service: Service, runner_id: str) -> Claim:
+def _try_claim(service: Service, runner_id: str, request: ClaimRequest) -> Claim:
     with service.database.write(announce=False) as connection:
-        if (runner := jobs.find(connection, runner_id)) is None:
+        if (runner := jobs.check_in(connection, runner_id, request.storage_fault)) is None:
             return Claim(retire=True)
-        jobs.change(connection, runner.id, seen_at=now())
         if service.closing.is_set():
             return Claim(retire=not service.settings.ray_address)
         assignment = leases.claim(connection, runner, service.settings)
+        abandoned = _has_stopped(connection, request.blocked_experiment)
     if assignment:
         service.database.changes.announce()
-    return Claim(assignment=assignment, retire=not assignment and runner.retired_at is not None)
+    retire = not assignment and runner.retired_at is not None
+    return Claim(assignment=assignment, retire=retire, write_abandoned=abandoned)
+
+
+def _has_stopped(connection: Connection, experiment_id: str | None) -> bool:
+    if experiment_id is None:
+        return False
+    row = states.find(connection, tables.experiments, experiment_id)
+    return row is None or not Status(row.status).active
 
 
 @router.post("/experiments/{id}/report")
@@ -106,5 +116,7 @@ async def farewell(service: TheService, job: TheJob, farewell: Farewell) -> None
     def retire() -> None:
         with service.database.write() as connection:
             jobs.retire(connection, job.id, farewell.fault)
+            if farewell.too_large:
+                leases.fail_too_large(connection, Shape.model_validate(job))
 
     await run_sync(retire, limiter=service.lanes.runners)

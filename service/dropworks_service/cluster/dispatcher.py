@@ -4,13 +4,15 @@ import logging
 import secrets
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import httpx
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
+from dropworks.errors import StorageError
 from dropworks.protocol import JobKind, Shape, token_key
 from dropworks_service.cluster.launch import launch
 from dropworks_service.cluster.plan import plan
@@ -49,6 +51,7 @@ class Dispatcher:
         self._service = service
         self._settings = service.settings
         self._database = service.database
+        self._watch = service.storage_watch
         self._id = secrets.token_hex(8)
         self._had_outage = True
         self._ray_fault: str | None = None
@@ -58,9 +61,11 @@ class Dispatcher:
         self._thread = threading.Thread(target=self._run, name="dispatcher", daemon=True)
 
     def start(self) -> None:
+        self._watch.start()
         self._thread.start()
 
     def stop(self) -> None:
+        self._watch.stop()
         self._stopped.set()
         self._wake.set()
         self._thread.join()
@@ -111,7 +116,12 @@ class Dispatcher:
             leases.extend(connection, self._settings)
             jobs.excuse_silence(connection)
         self._had_outage = False
-        cluster.change(connection, dispatcher=self._id, dispatched_at=now())
+        fault = self._watch.fault
+        if fault and not seen.storage_fault:
+            logger.warning("Work waits, since the server %s", fault)
+        elif seen.storage_fault and not fault:
+            logger.info("The storage can be written again")
+        cluster.change(connection, dispatcher=self._id, dispatched_at=now(), storage_fault=fault)
         return True
 
     def _look_at(self, ray: RayApi) -> None:
@@ -137,6 +147,9 @@ class Dispatcher:
                     ray.stop(job.id)
 
     def _bury(self, job_id: str, state: JobState | None) -> None:
+        if not self._watch.fault:  # A token without its row opens nothing, so it may stay.
+            with self._noting_storage_fault():
+                self._service.storage.delete(token_key(job_id))
         with self._database.write() as connection:
             if (job := jobs.find(connection, job_id)) is None:
                 return
@@ -145,14 +158,15 @@ class Dispatcher:
             failed = bool(job.fault) or (state is not None and state.status == "FAILED")
             if held := leases.held_by(connection, job.id):
                 leases.release(connection, held, cause, self._settings)
+            elif self._watch.fault:
+                pass  # A Job can't read its token then, which is no fault of its work.
             elif job.kind == "runner" and failed and job.seen_at is None:
                 leases.blame_start(connection, Shape.model_validate(job), cause, self._settings)
             elif job.kind == "sweep" and failed:
                 sweeps.lose_driver(connection, job.work_id, cause, self._settings.max_retries)
         if held or (failed and job.kind != "follower"):
             logger.warning("The Job %s was lost: %s", job.id, cause)
-        self._service.storage.delete(token_key(job.id))
-        if held:
+        if held and not self._watch.fault:
             files.prune(self._database, self._service.storage, held.id)
 
     def _decide(self, connection: Connection) -> list[_Start]:
@@ -163,6 +177,8 @@ class Dispatcher:
             silence = seen.now - (job.seen_at or seen.now)
             if job.kind == "runner" and silence > 2 * self._settings.lease_seconds:
                 jobs.retire(connection, job.id, fault="its runner stopped answering")
+        if self._watch.fault:  # A new Job gets its token through the storage.
+            return []
         starts = [
             self._add(connection, "runner", shape=shape)
             for shape in self._plan_runners(connection, seen)
@@ -184,10 +200,13 @@ class Dispatcher:
         """Retire the runners that are in the way or long idle. Returns those to start."""
         too_large = set(queue.refit(connection, seen.capacity))
         wanted = too_large if self._settings.cluster_can_grow else set()
-        decided = plan(seen.capacity, jobs.runners(connection), [*queue.front(connection).values()])
+        runners, line = jobs.runners(connection), [*queue.front(connection).values()]
+        decided = plan(seen.capacity, runners, line)
         for runner in decided.retire:
             jobs.retire(connection, runner.id)
-        for runner in decided.spare:
+        # A runner that waits for the storage stays for as long as any experiment waits too.
+        blocked = [] if line else [r for r in runners if r.storage_fault and not r.busy]
+        for runner in decided.spare + blocked:
             if runner.shape in wanted:
                 wanted.remove(runner.shape)  # its pending request is what makes the cluster grow
             elif runner.idle_for > self._settings.idle_seconds or not seen.capacity.holds(
@@ -207,7 +226,27 @@ class Dispatcher:
         return _Start(job, token, work.name if work else f"runner: {shape}")
 
     def _start(self, ray: RayApi, start: _Start) -> None:
+        if not self._hand_token(start):
+            with self._database.write() as connection:
+                jobs.withdraw(connection, start.job)
+            return
         # After an error the Job may exist all the same. The next look at Ray settles that.
-        launch(self._service, ray, *start)
+        launch(self._service, ray, start.job, start.name)
         if start.job.kind != "follower":
             logger.info("Started the Job %s (%s)", start.job.id, start.name)
+
+    def _hand_token(self, start: _Start) -> bool:
+        """Ray logs a Job's variables, so the token goes through the storage."""
+        if not self._watch.fault:
+            with self._noting_storage_fault():
+                key = token_key(start.job.id)
+                self._service.storage.write(key, start.token.encode(), private=True)
+                return True
+        return False
+
+    @contextmanager
+    def _noting_storage_fault(self) -> Iterator[None]:
+        try:
+            yield
+        except StorageError as error:
+            self._watch.note(error)

@@ -4,16 +4,14 @@ import shlex
 import sys
 from pathlib import Path
 
-from dropworks.protocol import JOB_VARIABLE, JobConfig, Shape, token_key
+from dropworks.protocol import JOB_VARIABLE, JobConfig, Shape
 from dropworks_service.cluster.ray_api import RayApi
 from dropworks_service.service import Service
 from dropworks_service.store.states import AnyRow
 
 
-def launch(service: Service, ray: RayApi, job: AnyRow, token: str, name: str) -> None:
+def launch(service: Service, ray: RayApi, job: AnyRow, name: str) -> None:
     settings = service.settings
-    # Ray logs a Job's variables, so the token goes through the storage.
-    service.storage.write(token_key(job.id), token.encode(), private=True)
     config = JobConfig(
         id=job.id,
         url=settings.worker_url or service.url,

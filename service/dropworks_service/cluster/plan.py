@@ -17,6 +17,8 @@ class Runner:
     ready: bool = True
     """Whether its workers have started."""
     idle_for: float = 0
+    storage_fault: str | None = None
+    """Why it can't write to the storage. Meanwhile it holds its resources, and serves nobody."""
 
 
 @dataclass
@@ -35,8 +37,8 @@ def plan(capacity: Capacity, runners: Sequence[Runner], queue: Sequence[Shape]) 
 
     Nothing behind that one gets a runner, so resources drain towards it and it can't starve.
     """
-    taken = [runner.shape for runner in runners if runner.busy]
-    idle = [runner for runner in runners if not runner.busy]
+    taken = [runner.shape for runner in runners if runner.busy or runner.storage_fault]
+    idle = [runner for runner in runners if not (runner.busy or runner.storage_fault)]
     result = Plan(spare=sorted(idle, key=lambda runner: (not runner.ready, runner.idle_for)))
     for shape in queue:
         if not capacity.holds([*taken, shape]):

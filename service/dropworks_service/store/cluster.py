@@ -25,6 +25,8 @@ class Seen:
     head_id: str | None
     ray_is_up: bool
     dashboard_url: str | None
+    storage_fault: str | None
+    """Why the dispatcher can't write to the storage."""
 
     def links(self, url: str, page: str, job_id: str | None) -> Links:
         job = f"{self.dashboard_url}/#/jobs/{job_id or ''}".rstrip("/")
@@ -41,6 +43,7 @@ def read(connection: Connection) -> Seen:
         head_id=row.head_id,
         ray_is_up=row.now - (row.ray_seen_at or 0) < _RAY_SILENCE_SECONDS,
         dashboard_url=row.dashboard_url,
+        storage_fault=row.storage_fault,
     )
 
 

@@ -36,6 +36,13 @@ def add(
     return job, token
 
 
+def withdraw(connection: Connection, job: AnyRow) -> None:
+    """Undo `add`, for a Job that was never submitted."""
+    remove(connection, job.id)
+    if job.work_id and (work := states.find(connection, states.table_of(job.work_id), job.work_id)):
+        states.change(connection, work, ray_job_id=None, needs_follower=job.kind == "follower")
+
+
 def alive(connection: Connection) -> list[AnyRow]:
     return list(connection.execute(select(jobs).order_by(jobs.c.created_at)))
 
@@ -59,6 +66,7 @@ def runners(connection: Connection) -> list[Runner]:
             Shape.model_validate(row),
             busy=bool(row.busy),
             ready=row.seen_at is not None,
+            storage_fault=row.storage_fault,
             idle_for=row.now - (row.worked_at or row.created_at),
         )
         for row in rows
@@ -67,6 +75,17 @@ def runners(connection: Connection) -> list[Runner]:
 
 def change(connection: Connection, job_id: str, **values: Any) -> None:
     connection.execute(update(jobs).where(jobs.c.id == job_id).values(values))
+
+
+def check_in(connection: Connection, runner_id: str, storage_fault: str | None) -> AnyRow | None:
+    """Note that a runner asked for work. None if it is no longer known."""
+    statement = update(jobs).where(jobs.c.id == runner_id).returning(jobs)
+    return connection.execute(statement.values(seen_at=now(), storage_fault=storage_fault)).first()
+
+
+def storage_fault(connection: Connection) -> str | None:
+    """Why some runner can't write to the storage."""
+    return next((r.storage_fault for r in runners(connection) if r.storage_fault), None)
 
 
 def retire(connection: Connection, job_id: str, fault: str | None = None) -> None:

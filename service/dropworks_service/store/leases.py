@@ -8,7 +8,7 @@ from dropworks.protocol import Assignment, Outcome, Report, Shape
 from dropworks.resources import Status
 from dropworks.words import counted
 from dropworks_service.settings import ServerSettings
-from dropworks_service.store import files, jobs, logs, queue, states
+from dropworks_service.store import cluster, files, jobs, logs, queue, states
 from dropworks_service.store.database import now
 from dropworks_service.store.experiments import NO_LEASE
 from dropworks_service.store.states import AnyRow
@@ -17,6 +17,8 @@ from dropworks_service.store.tables import experiments, metrics
 
 def claimable(connection: Connection, runner: AnyRow) -> AnyRow | None:
     """The head of the queue, if it has the runner's shape: a claim never jumps it."""
+    if runner.storage_fault or cluster.read(connection).storage_fault:
+        return None
     head = queue.head(connection)
     matches = head and Shape.model_validate(head) == Shape.model_validate(runner)
     return head if matches and runner.retired_at is None else None
@@ -118,11 +120,28 @@ def _finish(
 ) -> AnyRow:
     if outcome.kind == "failed":
         return states.move(connection, row, Status.FAILED, outcome.reason, **NO_LEASE)
+    if outcome.kind == "blocked":
+        return _hand_back(connection, row, outcome.reason)
     if outcome.summary is None:
         return release(connection, row, outcome.reason or "its runner stopped", settings)
     logs.write(connection, row.id, logs.result_table(outcome.summary))
     result = outcome.model_dump(include={"summary", "model_key"})
     return states.move(connection, row, Status.SUCCEEDED, **result, **NO_LEASE)
+
+
+def _hand_back(connection: Connection, row: AnyRow, storage_fault: str | None) -> AnyRow:
+    """The queue says what the experiment waits for, for as long as that is so."""
+    jobs.change(connection, row.runner_id, storage_fault=storage_fault)
+    logs.write(connection, row.id, f"Attempt {row.attempt} was stopped: {storage_fault}")
+    return _without_cost(connection, row)
+
+
+def _without_cost(connection: Connection, row: AnyRow) -> AnyRow:
+    status, reason = (
+        (Status(row.stop_as), row.status_reason) if row.stop_as else (Status.QUEUED, None)
+    )
+    spared = max(row.fruitless_attempts - 1, 0)
+    return states.move(connection, row, status, reason, fruitless_attempts=spared, **NO_LEASE)
 
 
 def release(
@@ -135,9 +154,7 @@ def release(
 ) -> AnyRow:
     """End an attempt without a result: as the user asked, or else for a retry, while any remain."""
     if row.stop_as:
-        spared = max(row.fruitless_attempts - 1, 0)
-        status, reason = Status(row.stop_as), row.status_reason
-        return states.move(connection, row, status, reason, fruitless_attempts=spared, **NO_LEASE)
+        return _without_cost(connection, row)
     if row.fruitless_attempts > settings.max_retries:
         return _give_up(connection, row, cause)
     reason = f"attempt {row.attempt} was lost ({cause})"
@@ -146,13 +163,23 @@ def release(
 
 def blame_start(connection: Connection, shape: Shape, cause: str, settings: ServerSettings) -> None:
     """A runner died before its first claim. That counts against the experiment it was for."""
-    if (row := queue.head(connection)) is None or Shape.model_validate(row) != shape:
+    if (row := connection.execute(queue.of_shape(shape).limit(1)).first()) is None:
         return
     reason = f"its runner did not start ({cause})"
     attempts = row.fruitless_attempts + 1
     row = states.change(connection, row, fruitless_attempts=attempts, status_reason=reason)
     if attempts > settings.max_retries:
         _give_up(connection, row, reason)
+
+
+def fail_too_large(connection: Connection, shape: Shape) -> None:
+    """End the experiments of a shape that Ray's autoscaler may never provide."""
+    reason = (
+        f"resources: asks for {shape}, which is more than the cluster's autoscaler may add. "
+        "Ask for less, or raise the autoscaler's maximum"
+    )
+    for row in connection.execute(queue.of_shape(shape)).all():
+        states.move(connection, row, Status.FAILED, reason, **NO_LEASE)
 
 
 def _give_up(connection: Connection, row: AnyRow, cause: str) -> AnyRow:

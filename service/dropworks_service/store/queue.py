@@ -1,8 +1,9 @@
 """The order of the queue, and what each experiment in it waits for."""
 
 from functools import cached_property
+from typing import Any
 
-from sqlalchemy import Connection, func, select, update
+from sqlalchemy import Connection, Select, func, select, update
 
 from dropworks.protocol import Shape
 from dropworks.resources import Queue, QueueEntry, Status
@@ -25,6 +26,12 @@ _line = select(experiments).where(_queued, experiments.c.fits).order_by(*_order)
 
 def head(connection: Connection) -> AnyRow | None:
     return connection.execute(_line.limit(1)).first()
+
+
+def of_shape(shape: Shape) -> Select[*tuple[Any, ...]]:
+    """The queued experiments of one shape, in order, whether the nodes can hold them or not."""
+    same = (column == getattr(shape, column.name) for column in _shape)
+    return select(experiments).where(_queued, *same).order_by(*_order)
 
 
 def front(connection: Connection) -> dict[str, Shape]:
@@ -62,18 +69,32 @@ class Waiting:
             return stored
         return "; ".join(filter(None, [stored, self._cause(row)]))
 
+    @property
+    def for_storage(self) -> str | None:
+        """Set while the server can't write to the storage, which holds up all work."""
+        fault = self._seen.storage_fault
+        return fault and f"waiting for the storage: the server {fault}"
+
     def _cause(self, row: AnyRow) -> str:
         shape = Shape.model_validate(row)
         if not self._seen.ray_is_up:
             return "waiting for Ray, which is not running"
+        if self.for_storage:
+            return self.for_storage
         if not row.fits:
             return f"waiting for nodes: it needs {shape}, and the cluster has {self._seen.capacity}"
         served, first_unserved, slow = self._prospects
         if row.id in served:
             return "waiting for its runner to start" + _WHY_SLOW * slow
+        if self._runners_storage_fault:
+            return f"waiting for the storage: {self._runners_storage_fault}"
         if first_unserved in (row.id, None):
             return f"waiting for {shape} to come free"
         return f"waiting behind {first_unserved}, which is ahead in the queue"
+
+    @cached_property
+    def _runners_storage_fault(self) -> str | None:
+        return jobs.storage_fault(self._connection)
 
     @cached_property
     def _prospects(self) -> tuple[set[str], str | None, bool]:

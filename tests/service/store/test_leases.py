@@ -203,3 +203,32 @@ def test_a_runner_that_asks_again_after_it_has_reported_starts_a_new_attempt(des
     desk.report(again, 1, [2], loss=0.5)
     row = desk.report(again, 2, outcome=Outcome(kind="failed"))
     assert (row.status, row.attempt, desk.losses(id)) == ("failed", 2, [(1, 1.0), (2, 0.5)])
+
+
+def test_a_runner_that_never_starts_is_blamed_though_the_nodes_cannot_hold_it(desk):
+    large, small_one = desk.submit(resources={"cpus_per_worker": 4}), desk.submit()
+    desk.do(queue.refit, Capacity((Node(2, 0),)))
+    for _ in range(SETTINGS.max_retries + 1):
+        desk.do(leases.blame_start, Shape(workers=1, cpus=4, gpus=0), "no such node", SETTINGS)
+    assert [desk.row(id).status for id in (large, small_one)] == ["failed", "queued"]
+
+
+def test_a_blocked_runner_gets_no_work_and_another_takes_over_at_no_cost(desk):
+    id, blocked = desk.submit(), Outcome(kind="blocked", reason="node-1 can't write")
+    for _ in range(SETTINGS.max_retries + 2):
+        runner = desk.runner()
+        desk.report(desk.claim(runner), 1, outcome=blocked)
+        assert desk.claim(desk.do(jobs.find, runner.id)) is None
+    [entry] = desk.do(queue.overview).items
+    assert entry.status_reason == "waiting for the storage: node-1 can't write"
+    desk.report(desk.claim(), 1, outcome=Outcome(kind="crashed", reason="CUDA error"))
+    assert desk.row(id).status == "queued"
+
+
+def test_a_pause_whose_checkpoint_finds_no_room_is_still_a_pause(desk):
+    id = desk.submit()
+    claim = desk.claim()
+    desk.report(claim, 1, saved=1)
+    desk.stop(id, Status.PAUSED)
+    row = desk.report(claim, 2, outcome=Outcome(kind="blocked", reason="no room"))
+    assert (row.status, row.checkpoint["key"]) == ("paused", "at-1")

@@ -1,0 +1,106 @@
+"""A runner's loop, on a thread of this process, with a real server and real training."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import cycle
+
+import httpx
+import pytest
+
+from dropworks.client import ApiError
+from dropworks.protocol import Shape, token_key
+from dropworks_service.store import jobs
+from dropworks_workers.runner import loop
+from tests.support.proxy import Answer
+from tests.support.servers import small, until
+
+
+@pytest.fixture
+def job(new_job, monkeypatch):
+    monkeypatch.setattr("dropworks_service.api.workers._LONG_POLL_SECONDS", 0.05)
+    return new_job("runner", shape=Shape(workers=1, cpus=1, gpus=0))
+
+
+@contextmanager
+def working(service, job):
+    with ThreadPoolExecutor(1) as pool:
+        runner = pool.submit(loop.work, job)
+        try:
+            yield runner
+        finally:
+            with service.database.write() as connection:
+                jobs.retire(connection, job.id)
+        runner.result()
+
+
+def ended(handle, runner):
+    until(lambda: runner.done() or not handle.get().status.active, timeout=60)
+    state = handle.get()
+    return state.status, state.attempt, [metrics.epoch for metrics in handle.metrics()]
+
+
+def log_of(handle):
+    return "\n".join(line.text for line in handle.logs())
+
+
+@pytest.mark.parametrize("foreign", [[408, 429], [404, 401, 200]])
+def test_no_answer_of_a_proxy_costs_a_claim_or_a_report(service, client, proxy, job, foreign):
+    answers = cycle([None, *map(Answer, foreign)])
+    proxy.intercept = lambda _: next(answers)
+    handles = [client.submit(small(training={"epochs": 5})) for _ in range(2)]
+    with working(service, job) as runner:
+        for handle in handles:
+            assert ended(handle, runner) == ("succeeded", 1, [1, 2, 3, 4, 5])
+
+
+def test_a_report_that_can_never_pass_ends_the_attempt_with_the_cause(service, client, proxy, job):
+    answers = iter([None, Answer(413)])
+    proxy.intercept = lambda _: next(answers, None)
+    handle = client.submit(small())
+    with working(service, job) as runner:
+        assert ended(handle, runner) == ("succeeded", 2, [1, 2])
+    assert f"a report did not get through: {proxy.url}/worker answered with HTTP 413" in log_of(
+        handle
+    )
+
+
+def test_a_runner_that_the_server_refuses_fails_with_the_cause(service, job):
+    service.storage.write(token_key(job.id), b"another server's")
+    with pytest.raises(ApiError, match="own Ray Jobs"):
+        loop.work(job)
+
+
+def test_work_waits_for_the_storage_at_no_cost_and_then_goes_on(service, client, http, job):
+    def storage_is_healthy():
+        return httpx.get(f"{service.url}/healthz").json()["storage"]
+
+    service.settings.max_retries = 0
+    service.storage.write("experiments", b"A file is in the way of the folder.")
+    handles = [client.submit(small()) for _ in range(2)]
+    with working(service, job) as runner:
+        # A probe succeeds here, so the runner tries again, after a pause.
+        until(lambda: runner.done() or log_of(handles[0]).count("was stopped") >= 2)
+        assert "to the storage" in log_of(handles[0])
+        until(lambda: not storage_is_healthy())
+        until(lambda: "dropworks_storage_up 0.0" in http.get(f"{service.url}/metrics").text)
+        assert handles[1].get().attempt == 0
+
+        service.storage.delete("experiments")
+        for handle in handles:
+            status, _, epochs = ended(handle, runner)
+            assert (status, epochs) == ("succeeded", [1, 2])
+        assert storage_is_healthy()
+
+
+def test_gpu_memory_is_freed_once_there_is_no_work_and_not_before(
+    service, client, proxy, job, monkeypatch
+):
+    handles, freed = [client.submit(small()) for _ in range(2)], []
+
+    def free_gpu_memory():
+        freed.append([handle.get().status for handle in handles])
+
+    monkeypatch.setattr(loop, "free_gpu_memory", free_gpu_memory, raising=False)
+    with working(service, job):
+        until(lambda: sum(request.path.endswith("/claim") for request in proxy.requests) > 3)
+    assert freed == [["succeeded", "succeeded"]]
