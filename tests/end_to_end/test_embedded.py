@@ -49,7 +49,8 @@ def test_a_run_survives_a_frozen_runner_a_dead_head_and_a_restart(own):
 
     first_ray = own.descendants()
     named(own, "gcs_server")[0].kill()
-    until(lambda: own.http.get("/healthz").json() == {"database": True, "ray": False})
+    without_ray = {"database": True, "ray": False, "storage": True}
+    until(lambda: own.http.get("/healthz").json() == without_ray)
     goes_on(handle, 3)
     assert survivors(first_ray) == []
 

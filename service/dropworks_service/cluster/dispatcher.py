@@ -20,6 +20,7 @@ from dropworks_service.cluster.ray_api import JobState, RayApi
 from dropworks_service.service import Service
 from dropworks_service.store import (
     cluster,
+    deletion,
     files,
     followers,
     jobs,
@@ -107,6 +108,9 @@ class Dispatcher:
                 logger.warning("Ray does not answer at %s: %s", ray.url, error)
             self._ray_fault = str(error) or "no answer"
         sweeps.advance_all(self._database)
+        if not self._watch.fault:
+            with suppress(StorageError):  # One file that won't go must not hold up the queue.
+                deletion.go_on(self._database, self._service.storage)
 
     def _lead(self, connection: Connection) -> bool:
         seen = cluster.read(connection)

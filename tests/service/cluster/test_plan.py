@@ -75,3 +75,9 @@ def test_a_plan_never_overfills_the_cluster_or_retires_a_busy_runner(existing, q
     assert not any(runner.busy for runner in decided.retire)
     if queue and not any(runner.busy for runner in runners):
         assert decided.served >= 1
+
+
+def test_a_runner_that_cannot_write_keeps_its_place_and_serves_nobody():
+    blocked = [Runner("a", shape(2), storage_fault="no room")]
+    decided = plan(FOUR, blocked, [shape(2)] * 2)
+    assert (decided.served, decided.start, decided.retire) == (1, [shape(2)], [])
