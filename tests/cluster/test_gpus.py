@@ -59,5 +59,7 @@ def test_a_default_run_beside_an_old_card_trains_on_the_cpu_and_says_why(tmp_pat
     notice = "Training on the CPU, since GPU 0 is unusable: this card is old"
     assert notice in done.stderr.splitlines()
     assert json.loads(done.stdout)["status"] == "succeeded"
+    id = json.loads(done.stdout)["id"]
+    assert notice in on_machine("old", DROPWORKS, "logs", id, DROPWORKS_HOME=str(tmp_path)).stdout
     queue = on_machine("old", DROPWORKS, "queue", "--json", DROPWORKS_HOME=str(tmp_path))
     assert " and 0 GPUs " in json.loads(queue.stdout)["cluster"]

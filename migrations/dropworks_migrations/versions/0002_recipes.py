@@ -22,6 +22,10 @@ ROWS_AT_ONCE = 1000
 
 def upgrade() -> None:
     op.add_column("experiments", sa.Column("data", DOCUMENT))
+    op.add_column(
+        "experiments",
+        sa.Column("gpus_by_default", sa.Boolean(), nullable=False, server_default=sa.false()),
+    )
     op.add_column("cluster", sa.Column("storage_fault", sa.Text()))
     op.add_column("jobs", sa.Column("storage_fault", sa.Text()))
     op.add_column(

@@ -53,7 +53,7 @@ def _new_row(spec: ExperimentSpec, owner: str, shape: Shape, *, fits: bool) -> d
     return (
         {"id": states.new_id(experiments), "status": Status.QUEUED, **shape.model_dump()}
         | {"name": spec.name, "owner": owner, "priority": spec.priority, "spec": document}
-        | {"fits": fits}
+        | {"fits": fits, "gpus_by_default": spec.resources.gpus_per_worker is None}
     )
 
 

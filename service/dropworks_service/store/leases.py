@@ -43,10 +43,11 @@ def claim(connection: Connection, runner: AnyRow, settings: ServerSettings) -> A
         if (row := claimable(connection, runner)) is None:
             return None
         row = _start_attempt(connection, row, runner, settings)
+    left_open = {"resources": {**row.spec["resources"], "gpus_per_worker": None}}
     return Assignment(
         experiment_id=row.id,
         lease=row.lease,
-        spec=row.spec,
+        spec=row.spec | left_open if row.gpus_by_default else row.spec,
         folder=files.attempt_folder(row.id, row.attempt),
         resume=row.checkpoint["key"] if row.checkpoint else None,
     )

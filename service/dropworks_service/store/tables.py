@@ -144,6 +144,8 @@ experiments = Table(
     _copy("samples", Integer),
     *(_copy(name, Double) for name in ("train_error", "val_error", "test_error")),
     Column("data", Document),
+    # The spec left `gpus_per_worker` open, so a worker whose GPU is unusable may take the CPU.
+    Column("gpus_by_default", Boolean, nullable=False, server_default=false()),
     CheckConstraint("status != 'running' OR lease IS NOT NULL", name="lease"),
     sqlite_autoincrement=True,
 )
