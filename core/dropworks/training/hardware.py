@@ -19,6 +19,7 @@ from dropworks import __version__
 from dropworks.data.splits import Data
 from dropworks.errors import ExperimentError
 from dropworks.records import Environment
+from dropworks.settings import GPU_FAULT_VARIABLE
 from dropworks.spec import ExperimentSpec
 from dropworks.training.batches import release_gpu_images
 from dropworks.training.memory import is_out_of_memory
@@ -85,7 +86,7 @@ def why_no_gpu(spec: ExperimentSpec, device: torch.device) -> str | None:
     if spec.resources.gpus_per_worker is not None or device.type != "cpu":
         return None
     # Our Ray nodes hide a GPU that they found unusable, and pass on why.
-    return gpu_fault() if torch.cuda.device_count() else os.environ.get("DW_GPU_FAULT")
+    return gpu_fault() if torch.cuda.device_count() else os.environ.get(GPU_FAULT_VARIABLE)
 
 
 def gpu_share(spec: ExperimentSpec) -> float:

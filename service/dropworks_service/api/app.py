@@ -60,7 +60,8 @@ def create_app(service: Service) -> FastAPI:
     ):
         private.include_router(router, prefix=API, dependencies=in_turn)
     private.include_router(prometheus.router, dependencies=in_turn)
-    private.include_router(catalog.router, prefix=API)  # reading a data set can take minutes
+    for router in (catalog.router, experiments.downloads):  # reading a file can take minutes
+        private.include_router(router, prefix=API)
 
     @private.get("/openapi.json", include_in_schema=False)
     @cache

@@ -25,6 +25,7 @@ from dropworks_service.errors import Conflict
 from dropworks_service.store import experiments, files, states
 
 router = APIRouter(prefix="/experiments", tags=["experiments"])
+downloads = APIRouter(prefix="/experiments", tags=["experiments"])
 
 
 @router.post("", status_code=201, openapi_extra=takes(schema_of(ExperimentSpec)))
@@ -62,7 +63,7 @@ def get_metrics(service: TheService, id: Id) -> StreamingResponse:
     return streaming.items(service, streaming.curve_pages(service, id))
 
 
-@router.get(
+@downloads.get(
     "/{id}/model",
     response_class=StreamingResponse,
     responses={200: {"content": {"application/octet-stream": {}}}},
