@@ -36,7 +36,9 @@ def test_an_outage_longer_than_a_lease_costs_no_work(stack, part):
         stack["api"].kill()
     else:
         stack.postgres.process.kill()
-        stack.until(lambda: stack.health() == (503, {"database": False, "ray": True}))
+        stack.until(
+            lambda: stack.health() == (503, {"database": False, "ray": True, "storage": True})
+        )
     time.sleep(LEASE_SECONDS + 0.5)
     stack.until(lambda: len(stack.files_of(handle.id)) > 3)  # checkpoints that none has heard of
 
@@ -62,7 +64,7 @@ def test_of_two_servers_one_dispatches_and_the_other_takes_over(stack):
     handle.cancel()
     later = stack.client.submit(LONG)
     stack.until(lambda: stack.ray.get("/api/jobs/").text.count(later.id))  # a dispatcher's doing
-    assert stack.health() == (200, {"database": True, "ray": True})
+    assert stack.health() == (200, {"database": True, "ray": True, "storage": True})
 
 
 def test_two_epochs_a_kill_and_two_more_equal_four(stack):
@@ -83,7 +85,7 @@ def test_when_rays_head_dies_the_job_is_queued_again_and_resumes(stack):
     worker.suspend()  # or it would finish before it has missed the head
     [store] = [each for each in stack["ray-head"].processes() if each.name() == "gcs_server"]
     store.kill()
-    assert stack.health() == (503, {"database": True, "ray": False})
+    assert stack.health() == (503, {"database": True, "ray": False, "storage": True})
     stack.until(lambda: handle.get().status == "queued")
 
     assert stack.ended(handle).attempt == 2
