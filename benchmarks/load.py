@@ -76,7 +76,7 @@ def _start_run(database: Database, client: Client) -> tuple[str, Callable[[], fl
         _, token = jobs.add(connection, "runner", shape=Shape(workers=1, cpus=1, gpus=0))
     run, steps = client.submit(endless()), count(1)
     runner = _bearer(client.transport.url + WORKER_API, token)
-    lease = runner.post("/claim").json()["assignment"]["lease"]
+    lease = runner.post("/claim", json={}).json()["assignment"]["lease"]
 
     def send() -> httpx.Response:
         body = {"lease": lease, "sequence": (step := next(steps)), "step": step}

@@ -141,7 +141,8 @@ def _hindrance(connection: Connection, sweep: AnyRow, waiting: queue.Waiting) ->
         return str(waiting.reason(queued))
     if paused := first(_run.status == Status.PAUSED, _run.status_reason != HELD):
         return f"waiting for {paused.id}, which is paused"
-    return f"waiting for Ray Tune, which drives up to {MAX_DRIVERS} sweeps at once"
+    for_tune = f"waiting for Ray Tune, which drives up to {MAX_DRIVERS} sweeps at once"
+    return waiting.for_storage or for_tune
 
 
 def move_most(database: Database, sweep_id: str, status: Status) -> None:
