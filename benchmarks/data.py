@@ -62,7 +62,8 @@ def epoch(split: Split) -> None:
 
 def compare(root: Path, side: int) -> None:
     storage, later = Storage(root / "storage"), {}
-    spec = DatasetSpec.parse({"name": "photos", "validation": 0, "augment": {"crop": False}})
+    fields = {"validation": 0, "fit": "crop", "augment": {"crop": False}}
+    spec = DatasetSpec.parse({"name": "photos", **fields})
     steps = [transforms.Resize(side), transforms.CenterCrop(side), transforms.PILToTensor()]
 
     def theirs() -> float:

@@ -24,6 +24,8 @@ _TOO_LARGE = (
 
 # Pillow knows more, but some of those start other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF")
+_COSTLY_FORMATS = ("WEBP", "JPEG2000", "AVIF")
+"""Their decoders hold several copies of an image, so a pixel counts as 8 bytes."""
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _JPEG2000_HEADER = b"\xff\x4f\xff\x51"
 
@@ -92,7 +94,7 @@ def decode(content: bytes, where: str, side: int, *, whole: bool = False) -> Dec
         except UnidentifiedImageError:
             cause = f"it is not one of {', '.join(_FORMATS)}" if content else "it is empty"
             raise ValueError(cause) from None
-        check_shape(where, *image.size)
+        check_shape(where, *image.size, 8 if image.format in _COSTLY_FORMATS else 1)
         deep = _deep_colour(image, content, where)
         if deep is None:
             # A large JPEG decodes at a half, a quarter or an eighth of its size for less work.

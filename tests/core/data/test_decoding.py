@@ -11,7 +11,7 @@ from pyarrow import parquet
 
 from dropworks.data import uploads
 from dropworks.errors import DataError
-from tests.core.data.samples import PETS, npz, shard, write, zipped
+from tests.core.data.samples import PETS, encoded, noise, npz, shard, write, zipped
 
 
 def png_header(width, height, bits=1, colour=0):
@@ -31,6 +31,11 @@ TOO_LARGE = {
     "scale it down": with_image(png_header(20_000, 20_000)),
     "1 by 70,000 pixels": with_image(png_header(1, 70_000)),
     "8,000 by 8,000 pixels of 6 bytes": with_image(png_header(8000, 8000, 16, 2)),
+    "6,000 by 6,000 pixels of 8 bytes": with_image(
+        encoded(noise(0), "JPEG2000", no_jp2=True).replace(
+            struct.pack(">II", 8, 8), struct.pack(">II", 6000, 6000), 1
+        )
+    ),
     "9,000 by 9,000 pixels": shard([*PETS.values(), png_header(9000, 9000)], [0, 1] * 13),
     "70,000 by 5 pixels": npz(x=np.zeros((4, 5, 70_000), np.uint8), y=[0, 1] * 2),
 }

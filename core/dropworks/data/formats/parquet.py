@@ -30,7 +30,7 @@ from dropworks.records import LeftOut
 _IMAGE_COLUMNS = ("image", "img")
 _LABEL_COLUMNS = ("label", "labels", "fine_label", "target", "class")
 _SPLIT_COLUMNS = ("split", "set", "subset", "partition", "usage")
-_BATCH_BYTES = 2**28
+_BATCH_ROWS, _BATCH_BYTES = 64, 2**25
 _COUNTED = re.compile(r"(.*)-(\d+)-of-(\d+)[^/]*")
 # Neither a version (`_v2`) nor a size (`10k`) numbers a shard.
 _SHARD_NUMBER = re.compile(r"(?<!\d)(?<![\W_]v)\d+(?=[._-][^/]*$)")
@@ -63,15 +63,21 @@ class Rows(Examples):
         return f"{self._tree.where(self._shards[shard].name)}, row {row - self._firsts[shard]}"
 
     def fetch(self, rows: Integers, progress: Progress) -> None:
-        for row, content in self.scan(rows[self._extents[rows, 0] < 0], progress):
+        for row, content in self._read(rows[self._extents[rows, 0] < 0], progress, sparing=False):
             self._extents[row] = len(content), self._copy.tell()
             self._copy.write(content)
         self._copy.flush()
 
     def scan(self, rows: Integers, progress: Progress) -> Iterator[tuple[int, bytes]]:
+        return self._read(rows, progress, sparing=True)
+
+    def _read(
+        self, rows: Integers, progress: Progress, *, sparing: bool
+    ) -> Iterator[tuple[int, bytes]]:
+        """With `sparing`, memory is bounded whatever the images, at some cost in speed."""
         wanted = np.zeros(len(self.labels), bool)
         wanted[rows] = True
-        for first, cells in self._cells(wanted):
+        for first, cells in self._cells(wanted, sparing):
             progress(f"Reading {self.where(first)}")
             for place in np.flatnonzero(wanted[first : first + len(cells)]).tolist():
                 wanted[first + place] = False
@@ -102,7 +108,7 @@ class Rows(Examples):
             "embed the images, or put them in one folder with the table, at paths relative to it"
         )
 
-    def _cells(self, wanted: Any) -> Iterator[tuple[int, Any]]:
+    def _cells(self, wanted: Any, sparing: bool) -> Iterator[tuple[int, Any]]:
         """Runs of the image column with their first rows, from the groups that are wanted."""
         for shard, first, end in zip(self._shards, self._firsts, self._firsts[1:], strict=False):
             if not wanted[first:end].any():
@@ -111,14 +117,9 @@ class Rows(Examples):
                 for number in range(file.num_row_groups):
                     group = file.metadata.row_group(number)
                     if wanted[first : first + group.num_rows].any():
-                        # A value is stored once however many rows repeat it, so any row may be
-                        # as large as its whole group.
-                        size = _expanded_bytes(group, shard.image_column)
-                        count = min(max(_BATCH_BYTES // (size + 1), 1), 64)
-                        row = int(first)
-                        for batch in file.iter_batches(
-                            count, [number], [shard.image_column], False
-                        ):
+                        column, row = shard.image_column, int(first)
+                        count = _sparing_batch(group, column) if sparing else _BATCH_ROWS
+                        for batch in file.iter_batches(count, [number], [column], False):
                             yield row, batch.column(0)
                             row += len(batch)
                     first = first + group.num_rows
@@ -215,6 +216,11 @@ class _Tally:
             self.label_bytes += sum(_expanded_bytes(group, column) for column in others)
             self.rows += group.num_rows
             self.limits.check_labels(self.origin, count=self.rows, size=self.label_bytes)
+
+
+def _sparing_batch(group: Any, column: str) -> int:
+    """A value is stored once however many rows repeat it, so a row may be as large as its group."""
+    return min(max(_BATCH_BYTES // (_expanded_bytes(group, column) + 1), 1), _BATCH_ROWS)
 
 
 def _expanded_bytes(group: Any, column: str) -> int:
