@@ -120,9 +120,12 @@ def _squashed(entry: str) -> str:
 def _kaggle_labels(tree: Tree) -> dict[str, str]:
     """Kaggle's ImageNet has its validation images in one folder, and their classes in a table."""
     for name in tree.ending(("loc_val_solution.csv",)):
-        with reading(tree.where(name), IndexError):
-            rows = csv.reader(tree.read(name).decode("utf-8-sig").splitlines())
-            return {row[0]: row[1].split()[0] for row in rows if row}
+        with reading(tree.where(name)):
+            rows = csv.DictReader(tree.read(name).decode("utf-8-sig").splitlines(), restval="")
+            if not {"ImageId", "PredictionString"} <= set(rows.fieldnames or ()):
+                raise ValueError("it should start with Kaggle's header, ImageId,PredictionString")
+            boxes = {row["ImageId"].strip(): row["PredictionString"].split() for row in rows}
+            return {image: words[0] for image, words in boxes.items() if words}
     return {}
 
 

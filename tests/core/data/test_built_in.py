@@ -134,6 +134,11 @@ def test_imagenets_flat_val_folder_needs_kaggles_table(load, data_dir):
         root, {"LOC_val_solution.csv": b"ImageId,PredictionString\n0,n02 1 2 3 4\n1,n01 1 2 3 4\n"}
     )
     assert load("imagenet").test.labels.tolist() == [1, 0]
+    write(root, {"LOC_val_solution.csv": b"PredictionString,ImageId\nn02 1, 0 \n \nn01 1,1\n"})
+    assert load("imagenet").test.labels.tolist() == [1, 0]
+    write(root, {"LOC_val_solution.csv": b"ImageId;PredictionString\n0;n02 1 2 3 4\n"})
+    with pytest.raises(DataError, match="should start with Kaggle's header"):
+        load("imagenet")
 
 
 FAULTS = {
