@@ -49,7 +49,6 @@ def test_faults_fail_at_once_with_their_cause_and_the_next_job_runs(server):
         (damaged / f"{name}.bin").write_bytes(b"cut short")
     huge = {"samples": 1024}, {"batch_size": 2**20, "batch_repeats": 1024}
     causes = {
-        "no-such-data": small(dataset={"name": "no-such-data"}),
         "data_batch_1.bin": small(dataset={"name": "cifar10"}),
         "epoch 1": small(optimizer={"name": "sgd", "lr": 1e20}),
         "batch_size": small(dropout=huge[0], training=huge[1]),
@@ -110,7 +109,7 @@ def test_ctrl_c_pauses_what_run_started(server, tmp_path):
     (tmp_path / "spec.json").write_text(json.dumps(endless(name="interrupted")))
     command = [DROPWORKS, "run", tmp_path / "spec.json"]
     with subprocess.Popen(command, env=server.environment, stdout=subprocess.PIPE) as process:
-        assert process.stdout.readline().startswith(b"Training on")
+        assert any(line.startswith(b"Training on") for line in process.stdout)
         process.send_signal(signal.SIGINT)
         process.communicate()
     [run] = server.client.experiments("name = 'interrupted'")
@@ -146,7 +145,9 @@ def test_the_commands_take_a_folder_to_predictions(server, tmp_path):
 def test_exit_codes_tell_failure_from_refusal_and_from_no_server(server, tmp_path):
     spec = tmp_path / "spec.json"
     spec.write_text(json.dumps(small()))
-    assert server.command("run", spec, "--set", "dataset.name=absent").returncode == 1
+    diverging = "optimizer={name: sgd, lr: 1e20}"
+    assert server.command("run", spec, "--set", diverging).returncode == 1
+    assert server.command("run", spec, "--set", "dataset.name=absent").returncode == 2
     refused = server.command("run", spec, "--set", "training.epoch=3")
     assert (refused.returncode, "did you mean 'epochs'" in refused.stderr) == (2, True)
     assert server.command("serve", "--port", "0").returncode == 3
@@ -169,7 +170,8 @@ def test_two_workers_end_with_one_workers_weights_and_listen_on_loopback_only(se
     base = small(resources={"workers": 2})
     finish(server.client.submit({"base": base, "space": {"dropout.samples": {"values": [1, 2]}}}))
 
-    broken = server.client.submit(small(dataset={"name": "absent"}, resources={"workers": 2}))
+    (server.home / "data" / "empty.npz").touch()
+    broken = server.client.submit(small(dataset={"name": "empty"}, resources={"workers": 2}))
     handle = server.client.submit(endless(resources={"workers": 2}))
     until(lambda: handle.get().step)
     assert broken.get().status == "failed"

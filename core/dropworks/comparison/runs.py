@@ -43,12 +43,12 @@ class Run:
 
     @property
     def recipe(self) -> str | None:
-        return self.environment and self.environment.recipe
+        return self.environment.recipe if self.environment else None
 
     @property
     def data(self) -> str | None:
         """The fingerprint of all its splits."""
-        return self.environment and self.environment.data_fingerprint
+        return self.environment.data_fingerprint if self.environment else None
 
     def mismatch(self, other: "Run", split: Literal["val", "test"]) -> Mismatch | None:
         """Why the two runs' scores on a split can't be paired, if they can't.

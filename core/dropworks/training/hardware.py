@@ -52,7 +52,7 @@ def gpu_fault(index: int | None = None) -> str | None:
             cause = warned[0].message if warned else "check the driver and CUDA_VISIBLE_DEVICES"
             return f"{build} finds no usable GPU ({_first_line(cause)})"
         try:
-            torch.ones(2, device=torch.device("cuda", index)).sum().item()
+            torch.ones(2, device="cuda" if index is None else f"cuda:{index}").sum().item()
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 return f"{build} can't run on this GPU ({_first_line(error)})"

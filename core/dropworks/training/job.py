@@ -143,7 +143,7 @@ def _run(
             spec, device, precision, team.size, steps_per_epoch * training.epochs
         )
         state = State(Step(model.to(device), team, precision, capturable=capture), data.fingerprint)
-        resumed = saved and state.restore(saved, team.rank)
+        resumed = state.restore(saved, team.rank) if saved else None
         del saved
         checkpoints = Checkpoints(
             state, team, storage, folder, told.on_activity, prune=observer is None
