@@ -125,7 +125,7 @@ def _names(page: dict[str, Any]) -> list[str]:
     return [path.rpartition("/")[2] for path in files + folders]
 
 
-class _Download(smart_open.s3.Reader):
+class _Download(smart_open.s3.Reader):  # type: ignore[misc]
     """Reads in one request, which it takes up again where a connection breaks."""
 
     def __init__(self, storage: Bucket, bucket: str, key: str, client: Any) -> None:
@@ -134,7 +134,7 @@ class _Download(smart_open.s3.Reader):
 
     def read(self, size: int | None = -1) -> bytes:
         with self._storage.reading():
-            return super().read(size)
+            return cast(bytes, super().read(size))
 
 
 class _Sent:

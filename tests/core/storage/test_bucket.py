@@ -102,9 +102,9 @@ def test_what_another_client_stored_is_listed_read_and_deleted(s3, storage, requ
     assert s3.names(request.node.name) == ["ab"]
 
 
-def test_a_download_takes_one_request_however_small_its_reads(storage, proxy):
-    storage.write("file", bytes(24 * MIB))
-    proxy.requests.clear()
+def test_a_download_takes_one_request_however_small_its_reads(s3, storage, proxy, request):
+    with s3.files.open_output_stream(f"bucket/{request.node.name}/file") as file:
+        file.write(bytes(24 * MIB))
     with storage.open("file") as file:
         assert sum(map(len, iter(lambda: file.read(MIB), b""))) == 24 * MIB
     assert len(proxy.requests) == 1
