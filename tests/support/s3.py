@@ -47,6 +47,7 @@ class S3:
             region="us-east-1",
             endpoint_override=f"http://127.0.0.1:{self.port}",
             allow_bucket_creation=True,
+            request_timeout=60,  # SeaweedFS can take many seconds over its first writes.
             retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=1),
         )
         try:
