@@ -66,7 +66,8 @@ class S3:
         with suppress(OSError):
             self.files.create_dir("bucket")
             with self.files.open_output_stream("bucket/probe") as file:
-                file.write(bytes(4096))
+                # Smaller files are taken at once, while larger ones still wait for their volumes.
+                file.write(bytes(12 * 2**20))
             return True
 
     def names(self, folder):
