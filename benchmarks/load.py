@@ -21,7 +21,7 @@ import psutil
 from benchmarks.timing import report
 from dropworks.client import Client, SweepHandle
 from dropworks.protocol import WORKER_API, Shape
-from dropworks.resources import API
+from dropworks.schemas import API
 from dropworks_service.cluster.capacity import Capacity, Node
 from dropworks_service.server import running
 from dropworks_service.service import Service

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.timing import Timing, report, side_by_side
-from dropworks.resources import Experiment
+from dropworks.schemas import Experiment
 from dropworks.training import train
 from dropworks_service.cluster.ray_api import RayApi
 from tests.support.servers import Server, small, until

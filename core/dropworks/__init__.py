@@ -1,3 +1,18 @@
 """Dropout research: the methods, the training loop, and a client for the service."""
 
-__version__ = "0.1.0"
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__all__ = ["Method", "dataset", "method", "model"]
+__version__ = "0.2.0"
+
+if TYPE_CHECKING:
+    from dropworks.methods import Method
+    from dropworks.plugins.decorators import dataset, method, model
+
+
+def __getattr__(name: str) -> Any:
+    """The decorators need torch, which the server and the commands must not import."""
+    if name not in __all__:
+        raise AttributeError(f"module 'dropworks' has no attribute {name!r}")
+    return getattr(import_module("dropworks.plugins.decorators"), name)

@@ -1,4 +1,12 @@
-"""The faults that training reports in the user's terms."""
+"""The exceptions that end a run."""
+
+import re
+
+# Only torch's GPU allocator raises OutOfMemoryError. The CPU's allocator, the driver, cuBLAS and
+# cuDNN each raise a plain RuntimeError in their own words.
+_OUT_OF_MEMORY = re.compile(
+    r"can't allocate memory|std::bad_alloc|out of memory|_STATUS_\w*ALLOC(ATION)?_FAILED"
+)
 
 
 class ExperimentError(Exception):
@@ -16,3 +24,15 @@ class StorageError(OSError):
         super().__init__(message)
         self.size = size
         """The bytes that found no room, where that is known."""
+
+
+class Stopped(Exception):
+    """The run's observer asked it to stop."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return (
+        isinstance(error, MemoryError)
+        or type(error).__name__ == "OutOfMemoryError"
+        or (isinstance(error, RuntimeError) and bool(_OUT_OF_MEMORY.search(str(error))))
+    )

@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from dropworks.messages import counted
 from dropworks.records import Checkpoint, DataSummary, Environment, EpochMetrics, Summary
 from dropworks.spec.space import Params, Point
 from dropworks.spec.sweep import SweepSpec
-from dropworks.words import counted
 
 WORKER_API = "/worker"
 JOB_VARIABLE = "DROPWORKS_JOB"

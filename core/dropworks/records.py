@@ -1,8 +1,18 @@
 """What a training run reports. The loop, the runners, the service and the client share these."""
 
+from typing import TYPE_CHECKING, Any
+
 from pydantic import BaseModel, ConfigDict
 
+from dropworks import methods
+from dropworks.tasks import METRICS
+
 _CLASSES_A_LINE = 10
+_SPLITS = {
+    "train": "during the epoch's training, as the method measures it.",
+    "val": "on the validation split. Null where there is none.",
+    "test": "on the test split.",
+}
 
 
 class Record(BaseModel):
@@ -11,40 +21,78 @@ class Record(BaseModel):
     )
 
 
+def _metric_fields(*splits: str) -> dict[str, str]:
+    """The description of each recorded metric, by its field's name."""
+    return {
+        f"{split}_{name}": f"{metric.description} {_SPLITS[split]}"
+        for split in splits
+        for name, metric in METRICS.items()
+    }
+
+
+def _add_values(schema: dict[str, Any], model: type["EpochMetrics"]) -> None:
+    """Show the known names among the values, in their places among the fixed fields."""
+    values = {
+        name: {"anyOf": [{"type": "number"}, {"type": "null"}], "description": description}
+        for name, description in model.described_values().items()
+    }
+    properties = schema["properties"] | values
+    schema["properties"] = {name: properties[name] for name in model.names()}
+
+
 class EpochMetrics(Record):
-    """One epoch. Error rates are fractions from 0 to 1, and every number is finite."""
+    """One epoch. Beside the fixed fields it has a value for each metric, such as `val_error`."""
+
+    model_config = ConfigDict(extra="allow", json_schema_extra=_add_values)
+    __pydantic_extra__: dict[str, float | None]
 
     epoch: int
     """The epoch, counted from 1."""
     step: int
     """Optimizer steps since the start of the run."""
-    train_loss: float
-    """The loss that was minimised, averaged over the epoch."""
-    train_error: float
-    """The error of the mean logits during training; with malicious dropout, before its mask."""
-    val_loss: float | None
-    """Cross-entropy on the validation split. Null where there is none."""
-    val_error: float | None
-    """The error on the validation split. Null where there is none."""
     lr: float
     """The learning rate at the epoch's last step."""
-    rho: float | None
-    """Units that malicious dropout dropped, averaged over the epoch's steps."""
     seconds: float
     """The epoch's training time, with data loading and without evaluation."""
     images_per_second: float
-    """Training images over `seconds`. Each counts once, whatever the number of samples."""
+    """Training examples over `seconds`. Each counts once, whatever the number of samples."""
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> float | None: ...
+
+    @property
+    def values(self) -> dict[str, float | None]:
+        """The metrics, and the means of what the method schedules, by name."""
+        return self.__pydantic_extra__
+
+    @classmethod
+    def described_values(cls) -> dict[str, str]:
+        """The values that every epoch has, null where they don't apply. A plugin may add more."""
+        scheduled = {
+            name: f"{meaning}, averaged over the epoch's steps. Null for other methods."
+            for method in methods.built_in().values()
+            for name, meaning in method.scheduled.items()
+        }
+        return _metric_fields("train", "val") | scheduled
+
+    @classmethod
+    def names(cls) -> list[str]:
+        """The fixed fields and the known values, in the order of a table's columns."""
+        epoch = ["epoch", "step", *_metric_fields("train", "val"), "lr"]
+        epoch += [*EpochMetrics.described_values(), *EpochMetrics.model_fields]
+        return list(dict.fromkeys([*epoch, *cls.described_values(), *cls.model_fields]))
 
 
 class Summary(EpochMetrics):
     """The kept model: its epoch's metrics, and its result on the test split."""
 
-    test_loss: float
-    """Cross-entropy on the test split."""
-    test_error: float
-    """The error on the test split."""
     test_examples: int
     """The size of the test split."""
+
+    @classmethod
+    def described_values(cls) -> dict[str, str]:
+        return super().described_values() | _metric_fields("test")
 
 
 class LeftOut(Record):

@@ -3,11 +3,11 @@
 from typing import Any
 
 from dropworks import checksums
+from dropworks.messages import shown
 from dropworks.nested import merged, value_at, with_value
 from dropworks.records import Checkpoint
-from dropworks.resources import Status
+from dropworks.schemas import Status
 from dropworks.spec import ExperimentSpec, Problem, SpecError
-from dropworks.words import shown
 from dropworks_service import datasets
 from dropworks_service.errors import Conflict
 from dropworks_service.service import Service

@@ -4,7 +4,7 @@ from itertools import cycle
 import pytest
 
 from dropworks.protocol import JOB_VARIABLE
-from dropworks.resources import Status
+from dropworks.schemas import Status
 from dropworks_service.store import experiments, states
 from dropworks_workers import follower
 from tests.support.proxy import Answer

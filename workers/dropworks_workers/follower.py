@@ -5,7 +5,7 @@ from typing import TextIO
 
 from dropworks.client.handles import follow
 from dropworks.client.transport import ApiError
-from dropworks.resources import LogLine, Status, Work
+from dropworks.schemas import LogLine, Status, Work
 from dropworks_workers.job import connect, end_as, job_config
 
 

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from dropworks.client.transport import Transport
 from dropworks.protocol import JOB_VARIABLE, WORKER_API, Farewell, JobConfig, token_key
-from dropworks.resources import Status
+from dropworks.schemas import Status
 from dropworks.storage import Storage
 
 PATIENCE_SECONDS = 24 * 3600.0

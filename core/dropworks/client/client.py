@@ -16,7 +16,7 @@ from dropworks.client import local
 from dropworks.client.handles import ExperimentHandle, Handle, SweepHandle, W, blocks, compared
 from dropworks.client.transport import ClientError, Transport, Unreachable
 from dropworks.comparison.results import Comparison
-from dropworks.resources import (
+from dropworks.schemas import (
     API,
     MAX_PAGE_SIZE,
     Dataset,
@@ -33,7 +33,7 @@ from dropworks.resources import (
 )
 from dropworks.settings import DEFAULT_PORT, Settings
 from dropworks.spec import ExperimentSpec, documents
-from dropworks.spec.sweep import Objective, SweepSpec, is_sweep
+from dropworks.spec.sweep import ObjectiveName, SweepSpec, is_sweep
 
 M = TypeVar("M", bound=BaseModel)
 H = TypeVar("H", bound=Handle[Any])
@@ -130,7 +130,7 @@ class Client:
         self,
         experiment_ids: Iterable[str],
         *,
-        objective: Objective | None = None,
+        objective: ObjectiveName | None = None,
         last_epochs: int | None = None,
         target_error: float | None = None,
         curves: bool = False,

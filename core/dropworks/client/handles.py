@@ -14,7 +14,7 @@ from dropworks.client.transport import Transport, Unreachable
 from dropworks.comparison.results import Comparison
 from dropworks.files import written_whole
 from dropworks.records import EpochMetrics
-from dropworks.resources import API, Experiment, Items, LogLine, Sweep, Work
+from dropworks.schemas import API, Experiment, Items, LogLine, Sweep, Work
 
 W = TypeVar("W", bound=Work)
 

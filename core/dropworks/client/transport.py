@@ -8,7 +8,7 @@ from typing import Any
 import httpx
 from pydantic import ValidationError
 
-from dropworks.resources import ProblemDocument
+from dropworks.schemas import ProblemDocument
 
 _RETRIED_STATUSES = {408, 429, 502, 503, 504}
 _PAGES = ("text/html", "text/plain")

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from dropworks.comparison.results import Band, Curves
-from dropworks.comparison.runs import COLUMNS, Group, Run
+from dropworks.comparison.runs import CURVES, Group, Run
 from dropworks.comparison.statistics import Floats, half_width
+from dropworks.objective import TARGET_FIELD
 
 MAX_POINTS = 200
 
@@ -17,7 +18,7 @@ def mean_curves(group: Group) -> Curves | None:
         return None
     seconds = _stacked(runs, "seconds").mean(axis=0).cumsum()
     points = np.linspace(0, len(seconds) - 1, min(len(seconds), MAX_POINTS)).round().astype(int)
-    metrics = {name: _stacked(runs, name)[:, points] for name in COLUMNS[2:]}
+    metrics = {name: _stacked(runs, name)[:, points] for name in CURVES}
     return Curves(
         n=len(runs),
         epochs=(points + 1).tolist(),
@@ -31,7 +32,7 @@ def time_to_target(group: Group, target: float | None) -> tuple[int | None, floa
     runs = list(group.finished.values())
     if target is None or not runs:
         return None, None
-    reached = np.flatnonzero(_stacked(runs, "val_error").mean(axis=0) <= target + 1e-12)
+    reached = np.flatnonzero(_stacked(runs, TARGET_FIELD).mean(axis=0) <= target + 1e-12)
     if not reached.size:
         return None, None
     epochs = int(reached[0]) + 1

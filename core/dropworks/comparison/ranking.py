@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -17,16 +18,16 @@ from dropworks.comparison.verdict import (
     on_test,
     precision_notes,
 )
+from dropworks.objective import TARGET_FIELD, Objective
 from dropworks.spec.configuration import label
-from dropworks.spec.sweep import Objective
+from dropworks.tasks import Metric
 
 _ORDER = ("complete", "running", "incomplete", "pruned", "failed")
 
 
 @dataclass(frozen=True)
 class Question:
-    objective: Objective = "val_error"
-    last_epochs: int = 1
+    objective: Objective = field(default_factory=Objective)
     target_error: float | None = None
     curves: bool = False
 
@@ -43,39 +44,37 @@ def compare(
     `confirmation` holds a challenger's and the baseline's runs on fresh seeds. `pending` says that
     more runs will come, beyond those that are seen to be waiting.
     """
-    baseline = groups[0]
-    target = question.target_error
+    baseline, objective, target = groups[0], question.objective, question.target_error
     if target is None:
-        target = estimate(list(baseline.scores("val_error", question.last_epochs).values())).mean
-    resolution = _resolution(groups) / question.last_epochs
-    resolution *= question.objective == "val_error"
+        reached = baseline.scores(Objective(TARGET_FIELD, objective.last_epochs))
+        target = estimate(list(reached.values())).mean
+    resolution = _resolution(groups, objective)
     rows = [_row(group, baseline, question, target, resolution) for group in groups]
-    holm([row.difference for row in rows[1:]])
-    rows.sort(key=_rank)
+    holm([row.difference for row in rows[1:]], objective.metric.direction)
+    rows.sort(key=partial(_rank, objective.metric))
     descriptive = any(run.spec.dataset.validation == "test" for each in groups for run in each.runs)
     return Comparison(
-        objective=question.objective,
-        last_epochs=question.last_epochs,
+        objective=objective.field,
+        last_epochs=objective.last_epochs,
         target_error=target,
         items=rows,
         verdict=judge(
             rows,
-            question.objective,
+            objective.field,
             confirmation,
             mismatch=confirmation and confirmation_mismatch(groups, *confirmation),
             descriptive=descriptive,
             pending=pending,
         ),
-        notes=notes(rows, question.last_epochs) + precision_notes(groups, confirmation or ()),
+        notes=notes(rows, objective.last_epochs) + precision_notes(groups, confirmation or ()),
     )
 
 
 def _row(
     group: Group, baseline: Group, question: Question, target: float | None, resolution: float
 ) -> Row:
-    scores, reference = (
-        each.scores(question.objective, question.last_epochs) for each in (group, baseline)
-    )
+    scores, reference = (each.scores(question.objective) for each in (group, baseline))
+    direction = question.objective.metric.direction
     mismatch = group.mismatch(baseline, "val")
     same_data = mismatch is None
     comparable = same_data and group is not baseline
@@ -93,7 +92,7 @@ def _row(
         precisions=group.precisions,
         experiment_ids=[run.id for run in group.runs],
         left_out=group.left_out,
-        difference=paired(scores, reference, resolution) if comparable else None,
+        difference=paired(scores, reference, resolution, direction) if comparable else None,
         test_error=test_error,
         test_sampling_error=test_sampling_error,
         epochs_to_target=epochs,
@@ -104,14 +103,16 @@ def _row(
     )
 
 
-def _rank(row: Row) -> tuple[int, bool, float]:
+def _rank(metric: Metric, row: Row) -> tuple[int, bool, float]:
     # Rounding lets equal means tie, and the sort then keeps the baseline ahead.
-    mean = math.inf if row.mean is None else round(row.mean, 12)
+    mean = math.inf if row.mean is None else round(metric.cost(row.mean), 12)
     return _ORDER.index(row.standing), not row.same_data, mean
 
 
-def _resolution(groups: Sequence[Group]) -> float:
-    """The finest step between validation errors that was seen: at least that of one example."""
-    errors = [run.column("val_error") for group in groups for run in group.finished.values()]
-    steps = np.diff(np.unique(np.concatenate([[], *errors]).round(9)))
-    return float(min(steps[steps > 0], default=0))
+def _resolution(groups: Sequence[Group], objective: Objective) -> float:
+    """The smallest step that a score can take. A share of the examples moves in whole examples."""
+    if objective.metric.unit != "fraction":
+        return 0
+    curves = [run.column(objective.field) for group in groups for run in group.finished.values()]
+    steps = np.diff(np.unique(np.concatenate([[], *curves]).round(9)))
+    return float(min(steps[steps > 0], default=0)) / objective.last_epochs

@@ -4,7 +4,7 @@ from typing import Literal
 
 from dropworks.records import Record
 from dropworks.spec.space import Params
-from dropworks.spec.sweep import Objective
+from dropworks.spec.sweep import ObjectiveName
 
 Outcome = Literal["better", "worse", "not_distinguishable"]
 Mismatch = Literal["other data", "other recipe"]
@@ -32,7 +32,7 @@ class Difference(Estimate):
     p_adjusted: float | None
     """The same after Holm's correction for every configuration that was tried."""
     outcome: Outcome | None
-    """What the corrected test says, at 5%. Lower errors are better."""
+    """What the corrected test says, at 5%."""
 
 
 class Band(Record):
@@ -56,7 +56,7 @@ class Curves(Record):
     seconds: list[float]
     """The mean training time up to each point."""
     metrics: dict[str, Band]
-    """train_loss, train_error and, with a validation split, val_loss and val_error."""
+    """Each metric in training and, with a validation split, on validation, by its field's name."""
 
 
 class Shortfall(Record):
@@ -142,7 +142,7 @@ class Verdict(Record):
 class Comparison(Record):
     """Configurations ranked on validation, and a verdict on the best of them."""
 
-    objective: Objective
+    objective: ObjectiveName
     """What ranks the configurations."""
     last_epochs: int
     """The objective is the mean over this many of a run's last epochs."""

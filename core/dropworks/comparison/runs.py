@@ -6,17 +6,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-import numpy as np
-
 from dropworks.comparison.results import Mismatch, Shortfall, Standing
 from dropworks.comparison.statistics import Floats
+from dropworks.objective import VERDICT_FIELD, Objective
 from dropworks.records import Environment, Summary
-from dropworks.resources import UNFINISHED
+from dropworks.schemas import UNFINISHED
 from dropworks.spec import ExperimentSpec
 from dropworks.spec.configuration import training_fields, training_key
 from dropworks.spec.space import Params
+from dropworks.tasks import METRICS
 
-COLUMNS = ("step", "seconds", "train_loss", "train_error", "val_loss", "val_error")
+CURVES = tuple(f"{split}_{name}" for split in ("train", "val") for name in METRICS)
+COLUMNS = ("step", "seconds", *CURVES)
 _CHOOSING_TRAINING_EXAMPLES = ("train_limit", "validation", "validation_from")
 
 
@@ -113,21 +114,21 @@ class Group:
             if self.finished.get(run.seed) is not run
         ]
 
-    def scores(self, objective: str, last_epochs: int) -> dict[int, float]:
-        """The objective by seed. Runs without a validation split have none."""
-        found = {
-            seed: float(run.column(objective)[-last_epochs:].mean())
-            for seed, run in self.finished.items()
-        }
-        return {seed: score for seed, score in found.items() if np.isfinite(score)}
+    def scores(self, objective: Objective) -> dict[int, float]:
+        """By seed. Runs that never measured the objective have none."""
+        curves = {seed: run.column(objective.field).tolist() for seed, run in self.finished.items()}
+        found = {seed: objective.score(curve) for seed, curve in curves.items()}
+        return {seed: score for seed, score in found.items() if score is not None}
 
     @property
     def summaries(self) -> dict[int, Summary]:
         return {seed: run.summary for seed, run in self.finished.items() if run.summary}
 
     @property
-    def test_errors(self) -> dict[int, float]:
-        return {seed: summary.test_error for seed, summary in self.summaries.items()}
+    def test_scores(self) -> dict[int, float]:
+        """By seed: the figure that a confirmation compares."""
+        found = {seed: summary.values[VERDICT_FIELD] for seed, summary in self.summaries.items()}
+        return {seed: score for seed, score in found.items() if score is not None}
 
     def mismatch(self, other: "Group", split: Literal["val", "test"]) -> Mismatch | None:
         """Why the two groups' scores on a split can't be paired, if they can't."""

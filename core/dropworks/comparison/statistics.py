@@ -8,6 +8,7 @@ import scipy  # loads `special` on first use, which spares the server's start
 from numpy.typing import NDArray
 
 from dropworks.comparison.results import Difference, Estimate, Outcome
+from dropworks.tasks.base import Direction
 
 ALPHA = 0.05
 
@@ -39,7 +40,10 @@ def estimate(values: Sequence[float], resolution: float = 0) -> Estimate:
 
 
 def paired(
-    scores: Mapping[int, float], baseline: Mapping[int, float], resolution: float = 0
+    scores: Mapping[int, float],
+    baseline: Mapping[int, float],
+    resolution: float = 0,
+    direction: Direction = "lower",
 ) -> Difference | None:
     """The paired t-test on the seeds that both sides have."""
     gaps = [score - baseline[seed] for seed, score in scores.items() if seed in baseline]
@@ -54,17 +58,17 @@ def paired(
         p_value = (
             2 * scipy.special.stdtr(found.n - 1, -abs(found.mean) / error) if error else by_signs
         )
-    outcome = _outcome(found.mean, p_value)
+    outcome = _outcome(found.mean, p_value, direction)
     return Difference(**dict(found), p_value=p_value, p_adjusted=p_value, outcome=outcome)
 
 
-def holm(differences: Sequence[Difference | None]) -> None:
+def holm(differences: Sequence[Difference | None], direction: Direction = "lower") -> None:
     """Correct the tests for their number. Configurations that gave no test still count."""
     tested = [(each.p_value, each) for each in differences if each and each.p_value is not None]
     highest = 0.0
     for rank, (p_value, each) in enumerate(sorted(tested, key=lambda pair: pair[0])):
         highest = max(highest, min(1.0, (len(differences) - rank) * p_value))
-        each.p_adjusted, each.outcome = highest, _outcome(each.mean or 0, highest)
+        each.p_adjusted, each.outcome = highest, _outcome(each.mean or 0, highest, direction)
 
 
 def sampling_error(error: float, examples: int) -> float:
@@ -73,9 +77,9 @@ def sampling_error(error: float, examples: int) -> float:
     return z * math.sqrt(examples * error * (1 - error) + z**2 / 4) / (examples + z**2)
 
 
-def _outcome(mean: float, p_value: float | None) -> Outcome | None:
+def _outcome(mean: float, p_value: float | None, direction: Direction) -> Outcome | None:
     if p_value is None:
         return None
     if p_value > ALPHA:
         return "not_distinguishable"
-    return "better" if mean < 0 else "worse"
+    return "better" if (mean < 0) == (direction == "lower") else "worse"

@@ -1,32 +1,29 @@
 """A comparison as text, for terminals, logs and pages."""
 
 from dropworks.comparison.results import Comparison, Estimate, Row
+from dropworks.objective import TARGET_FIELD, VERDICT_FIELD
+from dropworks.tasks import metric_of
 
 _NOTHING = "–"
 
 
-def plain(value: float | None, measure: str) -> str:
-    """An error as a percentage, and a loss as it is."""
-    if value is None:
-        return _NOTHING
-    return f"{value:.2%}" if measure.endswith("error") else f"{value:.4f}"
+def plain(value: float | None, field: str) -> str:
+    """A value of a field such as `val_error`, in its metric's unit."""
+    return _NOTHING if value is None else metric_of(field).format(value)
 
 
-def signed(value: float | None, measure: str) -> str:
-    """A difference of errors in points, and of losses as it is."""
-    if value is None:
-        return _NOTHING
-    return f"{value * 100:+z.2f}" if measure.endswith("error") else f"{value:+z.4f}"
+def signed(value: float | None, field: str) -> str:
+    return _NOTHING if value is None else metric_of(field).format_difference(value)
 
 
-def _with_margin(estimate: Estimate, measure: str) -> str:
-    return plain(estimate.mean, measure) + _margin(estimate, measure)
+def _with_margin(estimate: Estimate, field: str) -> str:
+    return plain(estimate.mean, field) + _margin(estimate, field)
 
 
 def cells(comparison: Comparison) -> list[list[str]]:
     """The header, then a line for each configuration."""
-    objective, target = comparison.objective, plain(comparison.target_error, "error")
-    header = ["configuration", "n", objective, "vs baseline", "p", "test_error"]
+    objective, target = comparison.objective, plain(comparison.target_error, TARGET_FIELD)
+    header = ["configuration", "n", objective, "vs baseline", "p", VERDICT_FIELD]
     return [
         [*header, f"to {target}", "step"],
         *(_line(row, objective) for row in comparison.items),
@@ -61,13 +58,13 @@ def _line(row: Row, objective: str) -> list[str]:
         _with_margin(row, objective),
         signed(gap.mean, objective) + _margin(gap, objective) if gap else versus,
         f"{gap.p_adjusted:.3f}" if gap and gap.p_adjusted is not None else _NOTHING,
-        _with_margin(row.test_error, "error"),
+        _with_margin(row.test_error, VERDICT_FIELD),
         reached if row.epochs_to_target else _NOTHING,
         f"{row.relative_step_time:.2f}×" if row.relative_step_time else _NOTHING,
     ]
 
 
-def _margin(estimate: Estimate, measure: str) -> str:
+def _margin(estimate: Estimate, field: str) -> str:
     if estimate.mean is None or estimate.ci_high is None:
         return ""
-    return " ±" + signed(estimate.ci_high - estimate.mean, measure).removeprefix("+")
+    return " ±" + signed(estimate.ci_high - estimate.mean, field).removeprefix("+")

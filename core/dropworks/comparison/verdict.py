@@ -7,7 +7,9 @@ from dropworks.comparison.results import Confirmation, Difference, Estimate, Mis
 from dropworks.comparison.runs import Group
 from dropworks.comparison.statistics import estimate, paired, sampling_error
 from dropworks.comparison.table import signed
+from dropworks.objective import VERDICT_FIELD
 from dropworks.spec.configuration import label
+from dropworks.tasks import metric_of
 
 _RELATIONS = {
     "better": "better than",
@@ -27,7 +29,7 @@ def best_challenger(ranked: Sequence[Row]) -> Row | None:
 
 def on_test(group: Group) -> tuple[Estimate, float | None]:
     """A group's test error over seeds, and the test split's own sampling error."""
-    found = estimate(list(group.test_errors.values()), _resolution(group))
+    found = estimate(list(group.test_scores.values()), _resolution(group))
     if found.mean is None:
         return found, None
     return found, sampling_error(found.mean, round(1 / _resolution(group)))
@@ -71,7 +73,7 @@ def judge(
             return verdict("undecided", f"No verdict on {name} and the baseline: {reason}.")
         if fresh[0].standing != "complete":
             return verdict("undecided", f"No verdict: {name} did not finish its confirmation runs.")
-        difference, measure = confirmation.difference, "test_error"
+        difference, measure = confirmation.difference, VERDICT_FIELD
         basis = "fresh seeds"
     elif best is None:
         reason = "no configuration but the baseline finished all its seeds on the same data"
@@ -138,7 +140,7 @@ def precision_notes(searched: Sequence[Group], fresh: Sequence[Group]) -> list[s
 
 
 def _confirm(challenger: Group, baseline: Group, *, pairable: bool) -> Confirmation:
-    difference = paired(challenger.test_errors, baseline.test_errors, _resolution(baseline))
+    difference = paired(challenger.test_scores, baseline.test_scores, _resolution(baseline))
     reference, test_sampling_error = on_test(baseline)
     return Confirmation(
         challenger=on_test(challenger)[0],
@@ -154,7 +156,7 @@ def _figures(difference: Difference, measure: str) -> str:
         signed(value, measure) for value in (difference.mean, difference.ci_low, difference.ci_high)
     )
     name = measure.replace("val_", "validation ").replace("_", " ")
-    unit = " points" if measure.endswith("error") else ""
+    unit = " points" if metric_of(measure).unit == "fraction" else ""
     p = "p" if difference.p_adjusted == difference.p_value else "corrected p"
     return (
         f"its {name} differs by {mean}{unit} "

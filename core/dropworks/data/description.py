@@ -9,7 +9,7 @@ from dropworks.data.progress import silent
 from dropworks.data.sources import locate
 from dropworks.data.summary import default_summary, is_quick_to_survey
 from dropworks.data.survey import Survey, count_files, remembered_survey
-from dropworks.resources import Dataset
+from dropworks.schemas import Dataset
 from dropworks.storage import Storage
 
 

@@ -6,10 +6,10 @@ from dropworks.data import uploads
 from dropworks.data.built_in import SAVED
 from dropworks.data.catalog import BUILT_IN
 from dropworks.data.formats.own import named, own_entries
-from dropworks.resources import DatasetEntry
-from dropworks.spec.base import Problem, SpecError
+from dropworks.messages import shown, suggest
+from dropworks.schemas import DatasetEntry
 from dropworks.storage import Storage
-from dropworks.words import shown, suggest
+from dropworks.validation import Problem, SpecError
 
 
 def datasets(data_dir: Path, storage: Storage | None) -> list[DatasetEntry]:

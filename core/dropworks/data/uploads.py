@@ -19,10 +19,10 @@ from dropworks.data.summary import all_alike, default_summary, is_quick_to_surve
 from dropworks.data.survey import survey, survey_key
 from dropworks.data.trees import Folder
 from dropworks.errors import DataError, StorageError
-from dropworks.resources import Dataset, DatasetEntry
-from dropworks.spec.base import SpecError
+from dropworks.schemas import Dataset, DatasetEntry
 from dropworks.spec.experiment import DatasetSpec
 from dropworks.storage import Storage, StoredFile
+from dropworks.validation import SpecError
 
 LIMITS = Limits()
 _FOLDER, _SUFFIX = "datasets/", ".v1.zip"

@@ -22,7 +22,7 @@ class _Draw(NamedTuple):
 
     module: nn.Module
     is_last: bool
-    """Whether no layer with weights followed it."""
+    """Whether no layer with weights followed it, other than the last Linear."""
 
 
 def set_backbone_dropout(network: Network, ratio: float | Literal["auto"], images: Tensor) -> None:
@@ -31,8 +31,9 @@ def set_backbone_dropout(network: Network, ratio: float | Literal["auto"], image
     Dropout takes many forms, some of them inside a `forward`. So a trial on `images` finds the
     modules that draw random numbers, and those to be turned off are kept in evaluation mode.
     """
+    sites = {site.module for site in network.sites if _is_dropout(site.module)}
     changed = _set_ratios(network.trunk, ratio) if ratio != "auto" and ratio > 0 else None
-    network.keep_in_eval(layer for layer in network.head.modules() if _is_dropout(layer))
+    network.keep_in_eval([*sites, *filter(_is_dropout, network.head.modules())])
     draws = _draws(network, images)
     off = [
         module
@@ -45,7 +46,7 @@ def set_backbone_dropout(network: Network, ratio: float | Literal["auto"], image
             f"dropout.backbone can't be 0: {type(remaining[0].module).__name__} draws random "
             "numbers even in evaluation mode. Pass training=self.training to its dropout"
         )
-    if changed is not None and changed <= set(off):
+    if changed is not None and changed <= {*off, *sites}:
         raise ExperimentError(
             f"dropout.backbone: {ratio:g} would have no effect, since the backbone has no dropout "
             "layers of its own: leave it out"
@@ -92,7 +93,8 @@ def _draws(network: Network, images: Tensor) -> list[_Draw]:
         nonlocal followed_by_weights
         note_draw()
         running.append(module)
-        if next(module.parameters(recurse=False), None) is not None:
+        has_weights = next(module.parameters(recurse=False), None) is not None
+        if has_weights and module is not network.layout.last_linear:
             followed_by_weights = len(drew)
 
     def leave(*_: object) -> None:
@@ -103,5 +105,5 @@ def _draws(network: Network, images: Tensor) -> list[_Draw]:
         for module in network.trunk.modules():
             hooks.enter_context(module.register_forward_pre_hook(enter))
             hooks.enter_context(module.register_forward_hook(leave))
-        network.train().trunk(images)
+        network.train().features(images)
     return [_Draw(module, place >= followed_by_weights) for place, module in enumerate(drew)]

@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 from dropworks.errors import ExperimentError
+from dropworks.messages import suggest
 from dropworks.models.catalog import TIMM_PREFIX
 from dropworks.models.network import Blueprint, Network
-from dropworks.words import suggest
 
 _VGG_WIDTH = 4096
 _VGG_POOL = 7
@@ -61,7 +61,7 @@ def timm_backbone(blueprint: Blueprint) -> Network:
     config = _timm_config(name, pretrained=blueprint.pretrained)
     options: dict[str, Any] = {"img_size": blueprint.image_size} if config.fixed_input_size else {}
     backbone = timm.create_model(name, blueprint.fetch_weights, num_classes=0, **options)
-    # Several families state a width that is not the one they put out.
+    # In several families, `num_features` is not the width of the pooled features.
     with torch.no_grad():
         blank = torch.zeros(1, config.input_size[0], blueprint.image_size, blueprint.image_size)
         features = backbone.eval()(blank).shape[1]
@@ -97,7 +97,7 @@ def _initialise_vgg(network: Network, side: int) -> None:
             damping = side**-0.1 if isinstance(layer, nn.Conv2d) else 1
             nn.init.normal_(layer.weight, std=damping * math.sqrt(2 / layer.weight[0].numel()))
             nn.init.zeros_(layer.bias)
-    nn.init.normal_(network.sites[-1].weight, std=0.01)
+    nn.init.normal_(network.sites[-1].linears[0].weight, std=0.01)
 
 
 def _timm_config(name: str, *, pretrained: bool) -> Any:

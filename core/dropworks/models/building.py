@@ -1,4 +1,4 @@
-"""From a spec's model to a network that is known to fit the data."""
+"""From a model's description to a network that is known to fit the data."""
 
 from functools import cache
 from pkgutil import resolve_name
@@ -8,24 +8,20 @@ from torch import nn
 
 from dropworks.errors import ExperimentError
 from dropworks.models.backbones import timm_image_sizes
-from dropworks.models.catalog import TIMM_PREFIX, model_info
+from dropworks.models.catalog import TIMM_PREFIX, ModelInfo, model_info
 from dropworks.models.network import Blueprint, Network
-from dropworks.spec import ExperimentSpec
 
 _USUAL_IMAGE_SIZE = 224
 
 
-def image_size(spec: ExperimentSpec) -> int:
-    """The side of the network's input, also where the spec leaves it open."""
-    if spec.dataset.image_size is not None:
-        return spec.dataset.image_size
-    model = model_info(spec.model.name)
-    side = spec.dataset.own_size(model)
-    if spec.model.name.startswith(TIMM_PREFIX):
-        name, pretrained = spec.model.name, spec.model.pretrained
-        *smaller, native = timm_image_sizes(name, pretrained=pretrained, data_side=side)
+def default_image_size(
+    name: str, info: ModelInfo, *, pretrained: bool, data_size: int | None
+) -> int:
+    """For a spec that leaves the size open. `data_size` is the size that resizes the data least."""
+    if name.startswith(TIMM_PREFIX):
+        *smaller, native = timm_image_sizes(name, pretrained=pretrained, data_side=data_size)
         return next((size for size in smaller if _takes(name, size)), native)
-    return side or max(_USUAL_IMAGE_SIZE, model.min_image_size)
+    return data_size or max(_USUAL_IMAGE_SIZE, info.min_image_size)
 
 
 @cache
@@ -63,41 +59,48 @@ def check_sees_whole_image(network: Network, blueprint: Blueprint) -> None:
         )
 
 
-def build_network(blueprint: Blueprint) -> Network:
-    """Call the model's builder, and try its network on a blank image. It is left in eval mode."""
-    name, size, info = blueprint.name, blueprint.image_size, model_info(blueprint.name)
+def build_network(blueprint: Blueprint, info: ModelInfo | None = None) -> Network:
+    """Call the model's builder, and try its network on a batch. It is left in evaluation mode."""
+    info = info or model_info(blueprint.name)
     try:
-        network = resolve_name(info.builder)(blueprint)
+        builder = resolve_name(info.builder) if isinstance(info.builder, str) else info.builder
+        network = builder(blueprint)
+        if not isinstance(network, nn.Module):
+            raise _unfit(
+                blueprint, f"should be built as an nn.Module, got {type(network).__name__}"
+            )
+        if not isinstance(network, Network):
+            network = Network.around(network, blueprint.trial_batch())
         _check_layout(network, blueprint, len(info.ratios))
-        channels = network.channels or blueprint.channels
-        with torch.no_grad():
-            network.eval()(torch.zeros(1, channels, size, size))
-    except ExperimentError:
+    except (ExperimentError, MemoryError):
         raise
     except Exception as error:
-        advice = "check dataset.image_size"
+        advice = "" if blueprint.tensor_shape else ": check dataset.image_size"
         if blueprint.fetch_weights:
             advice += ", and that its published weights are cached or can be downloaded"
         raise ExperimentError(
-            f"model.name: {name} can't be built for {size}x{size} images: {advice} "
+            f"model.name: {blueprint.name} can't be built for {blueprint.inputs}{advice} "
             f"({type(error).__name__}: {error})"
         ) from error
-    built: Network = network
-    return built
+    return network
 
 
-def _check_layout(network: object, blueprint: Blueprint, sites: int) -> None:
-    if not isinstance(network, Network):
-        problem = f"should be built as a Network, got {type(network).__name__}"
-    elif len(network.sites) != sites:
-        problem = f"has {sites} ratios, so its head should have as many Linear layers"
-    elif (
-        not isinstance(last := network.head[-1], nn.Linear)
-        or last.out_features != blueprint.classes
-    ):
-        problem = f"should end in a Linear with {blueprint.classes} outputs, one for each class"
-    elif blueprint.channels not in (1, network.channels or blueprint.channels):
-        problem = f"takes {network.channels} channels, and the data has {blueprint.channels}"
-    else:
-        return
-    raise ExperimentError(f"model.name: {blueprint.name} {problem}")
+@torch.no_grad()
+def _check_layout(network: Network, blueprint: Blueprint, ratios: int) -> None:
+    if len(network.sites) != ratios:
+        raise _unfit(blueprint, f"has {ratios} ratios, but {len(network.sites)} dropout sites")
+    if blueprint.channels not in (1, network.channels or blueprint.channels):
+        cause = f"takes {network.channels} channels, and the data has {blueprint.channels}"
+        raise _unfit(blueprint, cause)
+    if network.head and network.head[-1] is not network.output_layer:
+        raise _unfit(blueprint, "should have a head that ends in a Linear")
+    inputs = blueprint.trial_batch(network.channels)
+    outputs = network.eval()(inputs)
+    expected = (len(inputs), blueprint.classes)
+    if (found := getattr(outputs, "shape", None)) != expected:
+        got = type(outputs).__name__ if found is None else tuple(found)
+        raise _unfit(blueprint, f"should give (batch, classes) logits, here {expected}, got {got}")
+
+
+def _unfit(blueprint: Blueprint, cause: str) -> ExperimentError:
+    return ExperimentError(f"model.name: {blueprint.name} {cause}")

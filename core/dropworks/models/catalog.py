@@ -1,8 +1,10 @@
 """What a spec can know about a model without building it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
+from typing import Any
 
 ENTRY_POINT_GROUP = "dropworks.models"
 TIMM_PREFIX = "timm/"
@@ -13,8 +15,8 @@ class ModelInfo:
     """A model's description. A plugin's entry point names one of these."""
 
     description: str
-    builder: str
-    """`module:function`, imported only where the model is trained."""
+    builder: str | Callable[..., Any]
+    """`module:function`, imported only where the model is trained, or the function itself."""
     ratios: tuple[float, ...]
     """The default ratio at each dropout site. The last site is just before the last Linear."""
     image_size: int | None = 28
@@ -24,6 +26,8 @@ class ModelInfo:
     has_pretrained: bool = False
     has_backbone_dropout: bool = True
     """Whether the trunk may hold dropout of its own, which `dropout.backbone` then sets."""
+    capturable: bool = False
+    """Whether it draws only on the device and never waits for it, as a CUDA graph requires."""
     optimizer: str = "adam"
     adam_lr: float = 1e-3
     weight_decay: float = 0.0
@@ -36,6 +40,7 @@ _BUILT_IN = {
         "dropworks.models.cnn8:build",
         ratios=(0.4, 0.3),
         has_backbone_dropout=False,
+        capturable=True,
         min_image_size=8,
         has_views=True,
     ),
@@ -44,18 +49,21 @@ _BUILT_IN = {
         "dropworks.models.poster_cnn:build",
         ratios=(0.5,),
         has_backbone_dropout=False,
+        capturable=True,
     ),
     "mlp": ModelInfo(
         "Two hidden layers, each followed by dropout",
         "dropworks.models.mlp:build",
         ratios=(0.3, 0.3),
         has_backbone_dropout=False,
+        capturable=True,
     ),
     "vgg16": ModelInfo(
         "VGG16 from torchvision",
         "dropworks.models.backbones:vgg16",
         ratios=(0.5, 0.5),
         has_backbone_dropout=False,
+        capturable=True,
         image_size=224,
         min_image_size=32,
         has_pretrained=True,
@@ -69,6 +77,7 @@ _BUILT_IN = {
         "dropworks.models.backbones:squeezenet",
         ratios=(0.5,),
         has_backbone_dropout=False,
+        capturable=True,
         image_size=224,
         min_image_size=17,
         has_pretrained=True,
@@ -96,4 +105,5 @@ def models() -> dict[str, ModelInfo]:
 
 
 def model_info(name: str) -> ModelInfo:
+    """Raises `KeyError` for a name that is neither built in nor an installed package's."""
     return models()[f"{TIMM_PREFIX}<name>" if name.startswith(TIMM_PREFIX) else name]

@@ -1,5 +1,7 @@
 """Two hidden layers, each followed by a dropout site."""
 
+import math
+
 from torch import nn
 
 from dropworks.models.network import Blueprint, Network
@@ -8,9 +10,9 @@ _WIDTH = 256
 
 
 def build(blueprint: Blueprint) -> Network:
-    pixels = blueprint.channels * blueprint.image_size**2
+    inputs = math.prod(blueprint.shape)
     return Network(
-        nn.Sequential(nn.Flatten(), nn.Linear(pixels, _WIDTH), nn.ReLU()),
+        nn.Sequential(nn.Flatten(), nn.Linear(inputs, _WIDTH), nn.ReLU()),
         nn.Linear(_WIDTH, _WIDTH),
         nn.ReLU(),
         nn.Linear(_WIDTH, blueprint.classes),

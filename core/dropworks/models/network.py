@@ -8,6 +8,8 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from dropworks.models.sites import Site, head_layout, traced_layout
+
 VIEWS = 4
 
 
@@ -23,6 +25,26 @@ class Blueprint:
     """Whether the network is, or was, started from its published weights."""
     fetch_weights: bool = False
     """Whether to load those now. False where a checkpoint or an export will overwrite them."""
+    tensor_shape: tuple[int, ...] | None = None
+    """The shape of one example, where a plugin's data set gives tensors in place of images."""
+    dtype: torch.dtype = torch.float32
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one example, as the network gets it."""
+        return self.tensor_shape or (self.channels, self.image_size, self.image_size)
+
+    @property
+    def inputs(self) -> str:
+        """The examples, as an error message names them."""
+        if self.tensor_shape:
+            return f"examples of shape {self.tensor_shape}"
+        return f"{self.image_size}x{self.image_size} images"
+
+    def trial_batch(self, channels: int | None = None) -> Tensor:
+        """Two made-up examples, since BatchNorm can't train on one. No generator moves."""
+        shape = (channels, *self.shape[1:]) if channels else self.shape
+        return torch.rand(2, *shape, generator=torch.Generator().manual_seed(0)).to(self.dtype)
 
 
 class Network(nn.Module):
@@ -32,7 +54,9 @@ class Network(nn.Module):
     dropout under study, so the weights are the same whatever the method. A trunk with views also
     has `views(images, count)`, which gives (count, B, n) for a count of up to 4.
 
-    `channels` is what the trunk takes, where greyscale has to be repeated to suit it.
+    A module that is not split in two is a trunk without a head, whose sites are found by a trial.
+
+    `channels` is the number that the trunk takes, where greyscale images have to be repeated.
     `normalization` is the mean and the standard deviation that pretrained weights expect.
     """
 
@@ -47,6 +71,28 @@ class Network(nn.Module):
         self.trunk, self.head = trunk, nn.Sequential(*head)
         self.channels, self.normalization = channels, normalization
         self._in_eval: list[nn.Module] = []
+        if head:
+            self.layout = head_layout(self.head)
+
+    @classmethod
+    def around(cls, module: nn.Module, inputs: Tensor) -> Self:
+        """Any module that maps a batch like `inputs` to logits."""
+        network = cls(module)
+        network.layout = traced_layout(module, inputs)
+        return network
+
+    @property
+    def sites(self) -> list[Site]:
+        return self.layout.sites
+
+    @property
+    def output_layer(self) -> nn.Linear | None:
+        return self.layout.output_layer
+
+    @property
+    def memory_format(self) -> torch.memory_format:
+        """Channels-last is faster, but would break a `view` in a module that we know nothing of."""
+        return torch.channels_last if self.head else torch.contiguous_format
 
     def keep_in_eval(self, modules: Iterable[nn.Module]) -> None:
         """Have these modules, but not their children, stay in evaluation mode during training."""
@@ -62,20 +108,16 @@ class Network(nn.Module):
             module.training = False
         return self
 
-    @property
-    def sites(self) -> list[nn.Linear]:
-        """The layers that have a dropout site before them."""
-        return [layer for layer in self.head if isinstance(layer, nn.Linear)]
-
-    def forward(self, images: Tensor) -> Tensor:
-        logits: Tensor = self.head(self.trunk(images))
+    def forward(self, inputs: Tensor, views: int = 1) -> Tensor:
+        """(views * B, classes) logits, view by view."""
+        logits: Tensor = self.head(self.features(inputs, views))
         return logits
 
-    def features(self, images: Tensor, views: int = 1) -> Tensor:
-        """(views, B, n): the head's input under each view."""
-        if views == 1:
-            return torch.unsqueeze(self.trunk(images), 0)
-        features: Tensor = self.trunk.views(images, views)  # type: ignore[operator]
+    def features(self, inputs: Tensor, views: int = 1) -> Tensor:
+        """(views * B, n): the head's input."""
+        if views > 1:
+            return torch.flatten(self.trunk.views(inputs, views), 0, 1)  # type: ignore[operator]
+        features: Tensor = self.trunk(inputs if self.head else inputs.contiguous())
         return features
 
 

@@ -8,17 +8,18 @@ from dropworks.nn.functional import dropconnect
 class DropConnect(nn.Module):
     """Drop the share `p` of a Linear's weights in training, and scale up the rest.
 
-    Inside `MultiSampleDropout`, each sample has its own mask. A batch shares it.
+    The examples of a batch share a mask. Where `samples` are folded into the batch, each has a
+    mask of its own. `MultiSampleDropout` sets that number for the layers inside it.
     """
 
-    def __init__(self, linear: nn.Linear, p: float = 0.5) -> None:
+    def __init__(self, linear: nn.Linear, p: float = 0.5, *, samples: int = 1) -> None:
         super().__init__()
         if not isinstance(linear, nn.Linear):
             raise TypeError(f"DropConnect takes an nn.Linear, got {type(linear).__name__}")
         if not 0 <= p < 1:
             raise ValueError(f"p should be from 0 to below 1, got {p}")
         self.linear, self.p = linear, p
-        self.samples = 1
+        self.samples = samples
 
     def forward(self, features: Tensor) -> Tensor:
         linear = self.linear

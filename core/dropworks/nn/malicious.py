@@ -1,6 +1,6 @@
 """Malicious dropout (Maris and Pashayev)."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,8 @@ class MaliciousDropout(nn.Module):
     `schedule` is a `Schedule`, its arguments as a mapping, or just a static ρ. Each call in
     training is one step of it, and the position is in `state_dict`. `p` is the ratio of the
     ordinary dropout between a periodic schedule's malicious steps. With `scope="batch"`, the
-    workers of `group` sum their scores and so drop the same units.
+    workers of `group` sum their scores and so drop the same units. `group` may also be a function
+    that adds the other workers' scores in place.
     """
 
     step: Tensor
@@ -32,7 +33,7 @@ class MaliciousDropout(nn.Module):
         rescale: bool = False,
         p: float = 0.5,
         ignore_index: int = -100,
-        group: "distributed.ProcessGroup | None" = None,
+        group: "distributed.ProcessGroup | Callable[[Tensor], object] | None" = None,
     ) -> None:
         super().__init__()
         if not isinstance(linear, nn.Linear):
@@ -45,7 +46,12 @@ class MaliciousDropout(nn.Module):
         self.schedule = schedule if isinstance(schedule, Schedule) else Schedule(rho=schedule)
         self.max_rho = self.schedule.limit(linear.in_features)
         self.linear, self.omega, self.scope, self.rescale = linear, omega, scope, rescale
-        self.p, self.ignore_index, self.group = p, ignore_index, group
+        self.p, self.ignore_index = p, ignore_index
+        self._share = (
+            group
+            if group is None or callable(group)
+            else partial(distributed.all_reduce, group=group)
+        )
         self.register_buffer("step", torch.tensor(0, device=linear.weight.device))
 
     @property
@@ -53,14 +59,19 @@ class MaliciousDropout(nn.Module):
         """The number of units that the next step drops."""
         return self.schedule.at(self.step, self.linear.in_features)
 
-    def forward(self, features: Tensor, target: Tensor | None = None) -> Tensor:
+    def forward(
+        self, features: Tensor, target: Tensor | None = None, *, rho: Tensor | None = None
+    ) -> Tensor:
+        """A caller that keeps the schedule's position itself passes this step's `rho`."""
         if self.training:
             if target is None:
                 raise ValueError(
                     "malicious dropout needs the target in training, to score the units: "
                     "call it with (features, target), or call eval() first"
                 )
-            rho = self.rho
+            if rho is None:
+                rho = self.rho
+                self.step += 1
             keep = malicious_mask(
                 features,
                 self.linear.weight,
@@ -70,13 +81,12 @@ class MaliciousDropout(nn.Module):
                 scope=self.scope,
                 ignore_index=self.ignore_index,
                 max_rho=self.max_rho,
-                share=partial(distributed.all_reduce, group=self.group) if self.group else None,
+                share=self._share,
             )
             otherwise = self.p if self.schedule.falls_back else 0.0
             features = malicious_dropout(
                 features, keep, rho, rescale=self.rescale, otherwise=otherwise
             )
-            self.step += 1
         logits: Tensor = self.linear(features)
         return logits
 

@@ -6,10 +6,11 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
 from dropworks.nn.dropconnect import DropConnect
+from dropworks.nn.dropout import Dropout
 from dropworks.nn.functional import dropout_samples
+from dropworks.torch_private import has_forward_hooks, tree_map_only
 
 
 class MultiSampleDropout(nn.Module):
@@ -93,5 +94,6 @@ def _starts_with_dropout(head: nn.Sequential) -> bool:
     if len(head) == 0:
         return False
     first = head[0]
-    hooked = any(part._forward_hooks or part._forward_pre_hooks for part in (head, first))
-    return type(first) is nn.Dropout and first.training and 0 < first.p < 1 and not hooked
+    hooked = has_forward_hooks(head) or has_forward_hooks(first)
+    is_plain = type(first) in (nn.Dropout, Dropout) and 0 < cast(nn.Dropout, first).p < 1
+    return is_plain and first.training and not hooked

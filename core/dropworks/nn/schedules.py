@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from dropworks.spec.dropout import ScheduleKind, ScheduleSpec
+from dropworks.rho_schedules import ScheduleKind, ScheduleSpec
 
 _WORD = 2**32
 
@@ -40,7 +40,7 @@ class Schedule:
         self.kind, self.rho, self.seed = spec.kind, spec.rho, seed
         self.offset, self.rate, self.period = spec.offset or 0.0, spec.rate or 0.0, spec.period or 1
         self.steps_per_epoch = steps_per_epoch or 1
-        self.falls_back = spec.otherwise == "standard" and self.period > 1
+        self.falls_back = spec.falls_back
         """Whether the steps that drop nothing maliciously use ordinary dropout."""
 
     def __repr__(self) -> str:

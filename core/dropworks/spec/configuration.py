@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache
@@ -10,14 +10,18 @@ from typing import Any, get_args
 
 from pydantic import ValidationError
 
+from dropworks import methods
+from dropworks.messages import shown, suggest
+from dropworks.methods import Method
 from dropworks.nested import flattened, value_at
-from dropworks.spec.base import Problem, Section, SpecError
+from dropworks.plugins.registry import Plugins
 from dropworks.spec.experiment import ExperimentSpec
 from dropworks.spec.space import Params
-from dropworks.words import shown, suggest
+from dropworks.validation import Problem, Section, SpecError
 
 RUN_FIELDS = ("name", "tags", "priority", "training.seed")
 """What may differ between the runs of one configuration."""
+_HASH_DIGITS = 8
 
 
 @dataclass(frozen=True)
@@ -46,9 +50,10 @@ def configure(
     for path, value in (defaults or {}).items():
         if value_at(document, path.split(".")) is None:
             _holder(document, path)[path.rpartition(".")[2]] = value
-    if params.get("dropout.method") == "none":
-        # Views that were meant for the other methods' samples would make this no plain network.
-        document["dropout"].pop("views", None)
+    if method := methods.built_in().get(str(params.get("dropout.method"))):
+        for name in method.overrides:
+            if f"dropout.{name}" not in params:
+                document["dropout"].pop(name, None)
     left_out: list[Problem] = []
     while True:
         try:
@@ -72,16 +77,17 @@ def configure(
 
 
 def training_fields(spec: ExperimentSpec) -> Params:
-    """Every field that a configuration fixes, by its path."""
-    fields = flattened(spec.model_dump(mode="json"))
+    """Every field that a configuration fixes, by its path. A plugin counts by its file's hash."""
+    fields = flattened(spec.model_dump(mode="json", exclude={"plugins"}))
+    fields |= {f"plugins.{each.kind}": each.sha256 for each in spec.plugins if each.sha256}
     return {path: value for path, value in fields.items() if path not in RUN_FIELDS}
 
 
 def training_key(spec: ExperimentSpec) -> str:
     """Equal for two specs that train alike under one seed."""
-    fields = training_fields(spec) | {"dropout.ratios": [*spec.dropout.random_ratios]}
-    if spec.dropout.schedule is None and not any(spec.dropout.ratios):
-        fields["dropout.method"] = "none"
+    fields = training_fields(spec)
+    fields["dropout.method"] = spec.dropout.equivalent
+    fields["dropout.ratios"] = [*spec.dropout.random_ratios]
     return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
 
 
@@ -97,11 +103,11 @@ def within(path: str, section: str) -> bool:
     return f"{path}.".startswith(f"{section}.")
 
 
-def path_fault(path: str) -> str | None:
+def path_fault(path: str, plugins: Plugins) -> str | None:
     """Why a sweep cannot vary this path, if it cannot."""
     if path in RUN_FIELDS:
         return "cannot vary between configurations: use the sweep's seeds, name, tags or priority"
-    known = _paths(ExperimentSpec)
+    known = _paths(tuple(plugins.methods().values()))
     if path in known:
         return None
     endings = [other for other in known if other.endswith(f".{path}")]
@@ -110,14 +116,18 @@ def path_fault(path: str) -> str | None:
 
 def label(params: Params) -> str:
     """A short name for a configuration, such as `samples=8 ratios=[0.4, 0.3]`."""
-    order = [*_paths(ExperimentSpec), "forked", "recipe"].index  # JSONB loses the order of keys
-    params = {path: params[path] for path in sorted(params, key=order)}
-    ends = [path.rpartition(".")[2] for path in params]
-    names = [
-        path if end == "name" or ends.count(end) > 1 else end
-        for path, end in zip(params, ends, strict=True)
-    ]
-    return " ".join(map("{}={}".format, names, map(_written, params.values()))) or "base"
+    # PostgreSQL does not keep the order of keys, so they are put in the order of the spec.
+    order = {path: place for place, path in enumerate(_paths(tuple(methods.built_in().values())))}
+    paths = sorted(params, key=lambda path: (order.get(path, len(order)), path))
+    ends = [path.rpartition(".")[2] for path in paths]
+    parts = []
+    for path, end in zip(paths, ends, strict=True):
+        if within(path, "plugins"):
+            parts.append(f"{end}@{str(params[path])[:_HASH_DIGITS]}")
+        else:
+            name = path if end == "name" or ends.count(end) > 1 else end
+            parts.append(f"{name}={_written(params[path])}")
+    return " ".join(parts) or "base"
 
 
 def _written(value: object) -> str:
@@ -140,11 +150,17 @@ def _holder(document: dict[str, Any], path: str) -> dict[str, Any]:
 
 
 @cache
-def _paths(section: type[Section], prefix: str = "") -> list[str]:
-    paths = []
-    for name, field in section.model_fields.items():
-        paths.append(prefix + name)
-        for kind in (field.annotation, *get_args(field.annotation)):
-            if isinstance(kind, type) and issubclass(kind, Section):
-                paths += _paths(kind, f"{prefix}{name}.")
-    return paths
+def _paths(known_methods: tuple[type[Method], ...]) -> list[str]:
+    """The path of every field that a sweep may vary, with those of all these methods."""
+
+    def below(section: type[Section], prefix: str) -> Iterator[str]:
+        for name, field in section.model_fields.items():
+            yield prefix + name
+            kinds = (field.annotation, *get_args(field.annotation))
+            for kind in known_methods if field.annotation is Method else kinds:
+                if isinstance(kind, type) and issubclass(kind, Section):
+                    yield from below(kind, f"{prefix}{name}.")
+
+    return [
+        path for path in dict.fromkeys(below(ExperimentSpec, "")) if not within(path, "plugins")
+    ]

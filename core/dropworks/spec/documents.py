@@ -13,8 +13,8 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from dropworks.spec.base import Problem, SpecError
-from dropworks.words import shown
+from dropworks.messages import shown
+from dropworks.validation import Problem, SpecError
 
 MAX_BYTES = 128 * 1024
 MAX_DEPTH = 20

@@ -9,16 +9,22 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    SerializeAsAny,
     ValidationInfo,
+    field_validator,
     model_validator,
 )
 
 from dropworks.data.catalog import AUTO_VALIDATION, BUILT_IN, Fit, dataset_info
-from dropworks.models.catalog import TIMM_PREFIX, ModelInfo, model_info, models
-from dropworks.spec.base import NotBoolean, Section, Text, refuse
-from dropworks.spec.dropout import DropoutSpec
+from dropworks.messages import suggest
+from dropworks.methods import Method
+from dropworks.models.catalog import TIMM_PREFIX, ModelInfo, models
+from dropworks.plugins.description import Kind, Plugin
+from dropworks.plugins.registry import Plugins
+from dropworks.spec.dropout import DropoutSchema, parse_dropout
 from dropworks.spec.optimizer import OptimizerSpec
-from dropworks.words import suggest
+from dropworks.tasks import TASKS, Task
+from dropworks.validation import NotBoolean, Section, Text, refuse
 
 _STORED = object()
 
@@ -29,14 +35,10 @@ def _dataset_name(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def _model_name(name: str, info: ValidationInfo) -> str:
-    if info.context is _STORED:
-        return name
-    if name.startswith(TIMM_PREFIX):
-        if not re.fullmatch(r"\w[\w.-]*", name.removeprefix(TIMM_PREFIX), re.ASCII):
-            raise ValueError("should name a timm model, such as timm/resnet18.a1_in1k")
-    elif name not in models():
-        raise ValueError(f"is not a known model: {suggest(name, models())}")
+def _model_name(name: str) -> str:
+    timm_name = name.removeprefix(TIMM_PREFIX)
+    if timm_name != name and not re.fullmatch(r"\w[\w.-]*", timm_name, re.ASCII):
+        raise ValueError("should name a timm model, such as timm/resnet18.a1_in1k")
     return name
 
 
@@ -82,12 +84,12 @@ class DatasetSpec(Section):
     augment: AugmentSpec = Field(default_factory=AugmentSpec)
     """Random changes to the training images. The defaults follow the data set."""
 
-    def own_size(self, model: ModelInfo) -> int | None:
+    def data_size(self, model: ModelInfo) -> int | None:
         """The input's side that resizes the data least. None where its images vary."""
         size = dataset_info(self.name).input_size(crop=self.augment.crop)
         return size and max(size, model.min_image_size)
 
-    def suit(self, model: ModelInfo, *, pretrained: bool) -> None:
+    def resolve(self, model: ModelInfo, *, pretrained: bool) -> None:
         """Fill in and check what depends on the data set and the model."""
         data = dataset_info(self.name)
         self.augment._default(crop=data.crop, flip=data.flip)
@@ -95,11 +97,21 @@ class DatasetSpec(Section):
         if self.validation == "auto" and self.name in BUILT_IN:
             self.validation = AUTO_VALIDATION
         if model.image_size is not None and not pretrained:
-            self._default(image_size=self.own_size(model))
+            self._default(image_size=self.data_size(model))
         self._default(image_size=model.image_size)
         if self.image_size is not None and self.image_size < model.min_image_size:
             message = f"should be at least {model.min_image_size} for this model"
             refuse("dataset.image_size", self.image_size, message)
+
+    def resolve_for_plugin(self) -> None:
+        """A plugin's Datasets bring their own transforms, so ours don't apply."""
+        self.augment._default(crop=False)
+        ours = {"image_size": self.image_size, "fit": self.fit != "pad" and self.fit}
+        ours |= {f"augment.{name}": value for name, value in self.augment}
+        for name, value in ours.items():
+            if value:
+                message = "has no effect on a plugin's data set, which has its own transforms"
+                refuse(f"dataset.{name}", value, f"{message}: leave it out", inert=True)
 
 
 class ModelSpec(Section):
@@ -112,15 +124,17 @@ class ModelSpec(Section):
     freeze: bool = False
     """Train the head only. Needs pretrained weights."""
 
-    @model_validator(mode="after")
-    def _check_weights(self, info: ValidationInfo) -> Self:
-        if info.context is _STORED:
-            return self
-        if self.pretrained and not model_info(self.name).has_pretrained:
+    def check(self, plugins: Plugins) -> None:
+        """For use in a validator."""
+        try:
+            info = plugins.model_info(self.name)
+        except KeyError:
+            known = [*models(), *plugins.names("model")]
+            refuse("name", self.name, f"is not a known model: {suggest(self.name, known)}")
+        if self.pretrained and not info.has_pretrained:
             refuse("pretrained", True, f"should be false: {self.name} has no published weights")
         if self.freeze and not self.pretrained:
             refuse("freeze", True, "would keep random weights: set pretrained: true as well")
-        return self
 
 
 class TrainingSpec(Section):
@@ -170,11 +184,15 @@ class ExperimentSpec(Section):
     """Labels to filter the history by."""
     priority: Priority = 0
     """Higher runs first."""
+    plugins: Annotated[list[Plugin], Field(max_length=200)] = Field(default_factory=list)
+    """The versions of the plugins that it uses. Dropworks fills this in."""
     dataset: DatasetSpec
     """The data."""
     model: ModelSpec = Field(default_factory=ModelSpec)
     """The network."""
-    dropout: DropoutSpec = Field(default_factory=DropoutSpec)
+    dropout: Annotated[SerializeAsAny[Method], DropoutSchema] = Field(
+        default={}, validate_default=True
+    )  # type: ignore[assignment]
     """The method under study."""
     optimizer: OptimizerSpec = Field(default_factory=OptimizerSpec)
     """The optimizer."""
@@ -188,21 +206,60 @@ class ExperimentSpec(Section):
         """A spec whose defaults were filled in. It reads even if its model's plugin is gone."""
         return cls.model_validate(document, context=_STORED)
 
+    @property
+    def available(self) -> Plugins:
+        """What its names stand for in this process."""
+        return Plugins(self.plugins)
+
+    @property
+    def model_info(self) -> ModelInfo:
+        return self.available.model_info(self.model.name)
+
+    @property
+    def task(self) -> Task:
+        return TASKS["classification"]
+
+    def plugin(self, kind: Kind) -> Plugin | None:
+        return next((each for each in self.plugins if each.kind == kind), None)
+
+    @field_validator("model")
+    @classmethod
+    def _check_model(cls, model: ModelSpec, info: ValidationInfo) -> ModelSpec:
+        if info.context is not _STORED:
+            model.check(Plugins(info.data.get("plugins", ())))
+        return model
+
+    @field_validator("dropout", mode="wrap")
+    @classmethod
+    def _parse_dropout(cls, section: object, _: object, info: ValidationInfo) -> Method:
+        recorded = info.data.get("plugins", ())
+        return parse_dropout(section, Plugins(recorded, with_code=info.context is not _STORED))
+
     @model_validator(mode="after")
-    def _suit_each_other(self, info: ValidationInfo) -> Self:
+    def _resolve(self, info: ValidationInfo) -> Self:
+        """Fill in and check what depends on several sections."""
         if info.context is _STORED:
             return self
-        model, pretrained = model_info(self.model.name), self.model.pretrained
-        self.dataset.suit(model, pretrained=pretrained)
-        flip, frozen = self.dataset.augment.flip, self.model.freeze
-        self.dropout.suit(model, flip=flip, epochs=self.training.epochs, frozen=frozen)
-        self.optimizer.suit(model, pretrained=pretrained, frozen=frozen)
+        named: dict[Kind, str] = {
+            "dataset": self.dataset.name,
+            "model": self.model.name,
+            "method": self.dropout.method,
+        }
+        found = [self.available.find(kind, name) for kind, name in named.items()]
+        self.plugins = [plugin for plugin in found if plugin]
+        model, pretrained, frozen = self.model_info, self.model.pretrained, self.model.freeze
+        if self.plugin("dataset"):
+            self.dataset.resolve_for_plugin()
+        else:
+            self.dataset.resolve(model, pretrained=pretrained)
+        flip = self.dataset.augment.flip
+        self.dropout.resolve(model, flip=flip, epochs=self.training.epochs, frozen=frozen)
+        self.optimizer.resolve(model, pretrained=pretrained, frozen=frozen)
         self._default(name=f"{self.model.name}-{self.dataset.name}-{self.dropout.method}"[:200])
         if self.training.keep == "best" and self.dataset.validation in ("test", 0):
             message = "needs a validation split apart from the test split: use last, or a fraction"
             refuse("training.keep", "best", message)
-        # DropConnect's masks are shared by the whole batch, and so by its copies.
-        copies_differ = self.dropout.method != "dropconnect" and any(self.dropout.random_ratios)
+        copies_differ = self.dropout.masks_each_example and any(self.dropout.random_ratios)
         if self.training.batch_repeats > 1 and not copies_differ:
             message = (
                 "would give identical copies, since no dropout site draws a mask for each "

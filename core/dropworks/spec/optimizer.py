@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from dropworks.models.catalog import ModelInfo
-from dropworks.spec.base import NotBoolean, Section
+from dropworks.validation import NotBoolean, Section
 
 LrScheduleKind = Literal["constant", "exponential", "cosine", "one_cycle"]
 
@@ -25,7 +25,7 @@ class LrScheduleSpec(Section):
     """One_cycle: the share of the run spent rising. By default 0.25."""
 
     @model_validator(mode="after")
-    def _suit_kind(self) -> Self:
+    def _resolve_for_kind(self) -> Self:
         if self.kind == "exponential":
             self._default(gamma=0.95)
         else:
@@ -56,15 +56,15 @@ class OptimizerSpec(Section):
     ] = Field(default_factory=LrScheduleSpec)
     """A schedule, or just its kind. By default constant; exponential for vgg16."""
 
-    def suit(self, model: ModelInfo, *, pretrained: bool, frozen: bool) -> None:
+    def resolve(self, model: ModelInfo, *, pretrained: bool, frozen: bool) -> None:
         """Fill in what depends on the model."""
         self._default(name="adamw" if pretrained else model.optimizer)
         lr = 0.01 if self.name == "sgd" else model.adam_lr
-        # A backbone is tuned gently, while its new last layer learns as it would from scratch.
-        gentleness = 10.0 if pretrained and not frozen else 1.0
+        # Pretrained weights get a tenth of the rate, and the new last layer keeps the full one.
+        reduction = 10.0 if pretrained and not frozen else 1.0
         self._default(
-            lr=lr / gentleness,
-            last_lr_factor=gentleness,
+            lr=lr / reduction,
+            last_lr_factor=reduction,
             weight_decay=0.01 if self.name == "adamw" else model.weight_decay,
             lr_schedule=LrScheduleSpec.parse({"kind": model.lr_schedule}),
         )

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, JsonValue, StringConstraints, model_validator
 
-from dropworks.spec.base import NotBoolean, Section, percentage, refuse
+from dropworks.validation import NotBoolean, Section, percentage, refuse
 
 MAX_POINTS = 2000
 

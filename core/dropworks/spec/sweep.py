@@ -3,12 +3,15 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, islice
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, JsonValue, TypeAdapter, model_validator
 
+from dropworks.messages import shown
 from dropworks.nested import value_at
-from dropworks.spec.base import NotBoolean, Problem, Section, SpecError, Text, refuse
+from dropworks.objective import DEFAULT_OBJECTIVE, Objective
+from dropworks.plugins.description import Plugin
+from dropworks.plugins.registry import Plugins
 from dropworks.spec.configuration import (
     Configuration,
     configure,
@@ -28,14 +31,19 @@ from dropworks.spec.space import (
     probe_points,
     random_points,
 )
-from dropworks.words import shown
+from dropworks.tasks import METRICS
+from dropworks.validation import NotBoolean, Problem, Section, SpecError, Text, refuse
 
 MAX_SEEDS = 100
 MAX_RUNS = 10_000
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 Plan = Sequence[tuple[Point | None, Configuration]]
-Objective = Literal["val_error", "val_loss"]
+_PLUGINS = TypeAdapter(list[Plugin])
+if TYPE_CHECKING:
+    ObjectiveName = str
+else:
+    ObjectiveName = Literal[tuple(f"val_{name}" for name in METRICS)]
 LastEpochs = Annotated[int, Field(ge=1, le=100_000), NotBoolean]
 TargetError = Annotated[float, Field(ge=0, le=1), NotBoolean]
 
@@ -91,8 +99,8 @@ class SweepSpec(Section):
     """Each configuration runs once for each. By default the base's seed; intervals need two."""
     baseline: Params = Field(default_factory=dict)
     """Changes to the base, by their paths, that give what all others are compared with."""
-    objective: Objective = "val_error"
-    """What ranks the configurations. Lower is better."""
+    objective: ObjectiveName = DEFAULT_OBJECTIVE
+    """What ranks the configurations: `val_` and a metric's name."""
     last_epochs: LastEpochs = 1
     """The objective is the mean over this many of a run's last epochs."""
     target_error: TargetError | None = None
@@ -108,13 +116,14 @@ class SweepSpec(Section):
 
     @model_validator(mode="after")
     def _check_search(self) -> Self:
+        plugins = self.plugins()
         for path, dimension in self.space.items():
-            _check_paths("space", {path: None})
-            _check_paths(f"space.{path}.when", dimension.when or {})
+            _check_paths("space", {path: None}, plugins)
+            _check_paths(f"space.{path}.when", dimension.when or {}, plugins)
             if self.search == "grid" and dimension.steps is None:
                 message = "is continuous, so it has no grid: list values, or use search: random"
                 refuse(f"space.{path}", None, message)
-        _check_paths("baseline", self.baseline)
+        _check_paths("baseline", self.baseline, plugins)
         if self.search == "grid":
             self._only_for("search: random or tpe", "trials")
             if (size := grid_size(self.space)) > MAX_POINTS:
@@ -151,6 +160,10 @@ class SweepSpec(Section):
         sweep._default(confirmation=0 if on_test or len(sweep.seeds) < 2 else len(sweep.seeds))
         return sweep
 
+    def plugins(self) -> Plugins:
+        """Those that the base records. They stay at these versions for the whole sweep."""
+        return Plugins(_PLUGINS.validate_python(self.base.get("plugins") or []))
+
     def configuration(self, point: Point) -> Configuration:
         """What a point of the space trains."""
         params = {path: dimension.value(point[path]) for path, dimension in self.space.items()}
@@ -184,6 +197,10 @@ class SweepSpec(Section):
             if key not in planned or planned[key][0] is None:
                 planned[key] = (point, found)
         return list(planned.values())
+
+    @property
+    def scoring(self) -> Objective:
+        return Objective(self.objective, self.last_epochs)
 
     @property
     def adapts(self) -> bool:
@@ -268,9 +285,9 @@ def placed(path: str) -> str:
     return f"base.{path}" if path.split(".")[0] in sections else path
 
 
-def _check_paths(field: str, params: Params) -> None:
+def _check_paths(field: str, params: Params, plugins: Plugins) -> None:
     for path in params:
-        if fault := path_fault(path):
+        if fault := path_fault(path, plugins):
             refuse(f"{field}.{path}", None, fault)
 
 

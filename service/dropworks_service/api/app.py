@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry
 from pydantic.json_schema import models_json_schema
 
 from dropworks import __version__
-from dropworks.resources import API
+from dropworks.schemas import API
 from dropworks.spec import ExperimentSpec
 from dropworks.spec.sweep import SweepSpec
 from dropworks_service.api import (

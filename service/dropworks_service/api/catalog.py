@@ -14,7 +14,7 @@ from fastapi.concurrency import run_in_threadpool
 from dropworks.data import listing, uploads
 from dropworks.data.description import describe
 from dropworks.models.catalog import models
-from dropworks.resources import Dataset, DatasetEntry, Items, ModelEntry
+from dropworks.schemas import Dataset, DatasetEntry, Items, ModelEntry
 from dropworks.spec.experiment import DatasetName
 from dropworks_service.api.dependencies import TheService, chunks
 from dropworks_service.errors import Conflict, NotFound

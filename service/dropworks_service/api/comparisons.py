@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 
 from dropworks.comparison.ranking import Question
 from dropworks.comparison.results import Comparison
-from dropworks.spec.sweep import Objective
+from dropworks.spec.sweep import ObjectiveName
 from dropworks_service.api.dependencies import Id, TheService
 from dropworks_service.store import comparisons, sweeps
 
@@ -38,7 +38,7 @@ def compare_experiments(
         list[str],
         Query(max_length=MAX_COMPARED, description="Their ids. The first is of the baseline."),
     ],
-    objective: Annotated[Objective, Query(description="What ranks them.")] = "val_error",
+    objective: Annotated[ObjectiveName, Query(description="What ranks them.")] = "val_error",
     last_epochs: Annotated[
         int, Query(ge=1, le=100_000, description="Average the objective over this many.")
     ] = 1,

@@ -12,7 +12,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 from sqlalchemy import Connection, Table
 
-from dropworks.resources import Items, LogLine, Work
+from dropworks.schemas import Items, LogLine, Work
 from dropworks_service.api import streaming
 from dropworks_service.api.dependencies import Id, TheService
 from dropworks_service.api.work import collection_of

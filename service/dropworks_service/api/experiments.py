@@ -8,7 +8,7 @@ from fastapi.responses import StreamingResponse
 
 from dropworks import checksums
 from dropworks.records import EpochMetrics
-from dropworks.resources import Experiment, HistoryQuery, Items, Page, Status
+from dropworks.schemas import Experiment, HistoryQuery, Items, Page, Status
 from dropworks.spec import ExperimentSpec
 from dropworks_service import datasets, forks
 from dropworks_service.api import streaming

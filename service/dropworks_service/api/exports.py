@@ -13,7 +13,7 @@ from fastapi.responses import StreamingResponse
 
 from dropworks.nested import value_at
 from dropworks.records import EpochMetrics
-from dropworks.resources import ExportFormat, ExportQuery, Work
+from dropworks.schemas import ExportFormat, ExportQuery, Work
 from dropworks_service.api import streaming
 from dropworks_service.api.dependencies import Id, TheService
 from dropworks_service.api.work import EXPERIMENTS, SWEEPS, Collection

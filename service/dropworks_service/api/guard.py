@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from dropworks.words import shown
+from dropworks.messages import shown
 from dropworks_service.api.problems import problem
 from dropworks_service.service import Service
 

@@ -6,7 +6,7 @@ import httpx
 from fastapi import APIRouter, Response
 from sqlalchemy.exc import SQLAlchemyError
 
-from dropworks.resources import Health, Queue
+from dropworks.schemas import Health, Queue
 from dropworks_service.api.dependencies import TheService
 from dropworks_service.store import cluster, jobs, queue
 

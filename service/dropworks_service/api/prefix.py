@@ -5,7 +5,7 @@ from urllib.parse import quote, unquote, urlsplit
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from dropworks.protocol import WORKER_API
-from dropworks.resources import API
+from dropworks.schemas import API
 from dropworks_service.pages.routes import PAGES
 
 _OWN_PATHS = (API, WORKER_API, *PAGES, "/static", "/login", "/logout", "/healthz", "/metrics")

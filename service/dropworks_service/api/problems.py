@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from dropworks.errors import DataError, StorageError
-from dropworks.resources import ProblemDocument
+from dropworks.schemas import ProblemDocument
 from dropworks.spec import Problem, SpecError
 from dropworks_service.errors import Refusal
 from dropworks_service.store.database import OUTAGES

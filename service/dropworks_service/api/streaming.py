@@ -7,7 +7,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
 from dropworks.records import EpochMetrics
-from dropworks.resources import LogLine
+from dropworks.schemas import LogLine
 from dropworks_service.service import Service
 from dropworks_service.store import experiments, logs
 

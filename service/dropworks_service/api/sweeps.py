@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from dropworks.resources import HistoryQuery, Page, Status, Sweep
+from dropworks.schemas import HistoryQuery, Page, Status, Sweep
 from dropworks.spec import SpecError
 from dropworks.spec.configuration import within
 from dropworks.spec.sweep import Plan, SweepSpec

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Path
 
-from dropworks.resources import Items, NewToken, Token
+from dropworks.schemas import Items, NewToken, Token
 from dropworks_service.api.dependencies import TheService, require_admin
 from dropworks_service.store import tokens
 

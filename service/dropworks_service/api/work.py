@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from sqlalchemy import Connection, Table
 
-from dropworks.resources import HistoryQuery, Page, Status, Work
+from dropworks.schemas import HistoryQuery, Page, Status, Work
 from dropworks_service.service import Service
 from dropworks_service.store import experiments, history, states, sweeps, tables
 from dropworks_service.store.states import AnyRow

@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 from sqlalchemy import Connection
 
 from dropworks.protocol import WORKER_API, Claim, ClaimRequest, Farewell, Reply, Report, Shape
-from dropworks.resources import Status
+from dropworks.schemas import Status
 from dropworks_service.api import events
 from dropworks_service.api.dependencies import TheJob, TheService
 from dropworks_service.errors import Forbidden

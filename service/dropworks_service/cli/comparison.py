@@ -6,7 +6,7 @@ import typer
 
 from dropworks.client import SweepHandle
 from dropworks.comparison import table
-from dropworks.spec.sweep import Objective
+from dropworks.spec.sweep import ObjectiveName
 from dropworks_service.cli.connection import connect, find
 from dropworks_service.cli.history import Filter
 from dropworks_service.cli.terminal import AsJson, print_json, print_table, say
@@ -23,7 +23,7 @@ def compare(
         ),
     ] = None,
     filter: Filter = None,
-    objective: Annotated[Objective | None, typer.Option(help="What ranks experiments.")] = None,
+    objective: Annotated[ObjectiveName | None, typer.Option(help="What ranks experiments.")] = None,
     last_epochs: Annotated[
         int | None, typer.Option(help="Average the objective over this many.")
     ] = None,

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from dropworks.client import ApiError, Client, Handle, Unreachable
-from dropworks.resources import API
+from dropworks.schemas import API
 from dropworks.settings import Settings
 from dropworks_service.cli.terminal import err
 from dropworks_service.errors import HomeTaken, StartupError

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from dropworks.records import DataSummary
-from dropworks.resources import Dataset
+from dropworks.schemas import Dataset
 from dropworks.spec import ExperimentSpec
 from dropworks.spec.sweep import SweepSpec
 from dropworks_service.cli.connection import WorkId, connect

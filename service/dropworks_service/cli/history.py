@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from dropworks.nested import flattened
-from dropworks.resources import Experiment, ExportFormat, Sweep
+from dropworks.schemas import Experiment, ExportFormat, Sweep
 from dropworks_service.cli.connection import WorkId, connect, find
 from dropworks_service.cli.data import print_data
 from dropworks_service.cli.terminal import AsJson, percent, print_json, print_table, say

@@ -13,7 +13,7 @@ from rich.progress import (
 )
 
 from dropworks.client import Handle
-from dropworks.resources import Experiment, LogLine, Status, Sweep, Work
+from dropworks.schemas import Experiment, LogLine, Status, Sweep, Work
 from dropworks_service.cli.terminal import err, out, say
 
 

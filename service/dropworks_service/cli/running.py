@@ -8,7 +8,7 @@ import typer
 
 from dropworks.client import Client, ClientError, Unreachable
 from dropworks.nested import with_value
-from dropworks.resources import Status, Work
+from dropworks.schemas import Status, Work
 from dropworks.settings import Settings
 from dropworks.spec import ExperimentSpec, documents
 from dropworks.spec.sweep import SweepSpec, is_sweep, placed

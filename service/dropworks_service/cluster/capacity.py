@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from dropworks.messages import counted, shown
 from dropworks.protocol import Shape
-from dropworks.spec.base import Problem, SpecError
 from dropworks.spec.experiment import ResourcesSpec
-from dropworks.words import counted, shown
+from dropworks.validation import Problem, SpecError
 from dropworks_service.errors import Unavailable
 
 _MAX_DEFAULT_CPUS = 8

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
+from dropworks.messages import counted
 from dropworks.settings import GPU_FAULT_VARIABLE
-from dropworks.words import counted
 
 _PROBE = "from dropworks.training.hardware import gpu_fault; print(f'\\n{gpu_fault(0) or \"\"}')"
 _PROBE_SECONDS = 300

@@ -6,7 +6,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.responses import FileResponse
 
-from dropworks.resources import API
+from dropworks.schemas import API
 from dropworks_service.api.dependencies import Bearer, TheService, authenticate
 from dropworks_service.api.problems import problem
 from dropworks_service.errors import Unauthorized

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection, select, update
 
-from dropworks.resources import Links
+from dropworks.schemas import Links
 from dropworks_service.cluster.capacity import Capacity, Node
 from dropworks_service.store.database import now
 from dropworks_service.store.tables import cluster

@@ -10,7 +10,7 @@ from dropworks.comparison.ranking import Question, compare
 from dropworks.comparison.results import Comparison
 from dropworks.comparison.runs import COLUMNS, Group, Run, group_runs
 from dropworks.records import Environment, Summary
-from dropworks.resources import Status
+from dropworks.schemas import Status
 from dropworks.spec import ExperimentSpec
 from dropworks.spec.sweep import SweepSpec
 from dropworks_service.errors import NotFound

@@ -10,8 +10,8 @@ from typing import Annotated, Self
 from pydantic import BaseModel, Field, StringConstraints
 from sqlalchemy import and_, false, literal, or_
 
-from dropworks.spec.base import Problem, SpecError
-from dropworks.words import shown
+from dropworks.messages import shown
+from dropworks.validation import Problem, SpecError
 from dropworks_service.store.values import Sql
 
 _Serial = Annotated[int, Field(ge=0, lt=2**63)]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, delete, select, tuple_
 
-from dropworks.resources import Status
+from dropworks.schemas import Status
 from dropworks.storage import Storage
 from dropworks_service.store import files, states, sweeps, tables
 from dropworks_service.store.database import Database

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, insert, literal, select
 
 from dropworks.protocol import Shape
 from dropworks.records import Checkpoint, EpochMetrics
-from dropworks.resources import UNFINISHED, Experiment, Status
+from dropworks.schemas import UNFINISHED, Experiment, Status
 from dropworks.spec import ExperimentSpec, SpecError
 from dropworks.spec.space import probe_points
 from dropworks.spec.sweep import SweepSpec

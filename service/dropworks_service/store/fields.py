@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import JsonSchemaMode
 from sqlalchemy import Table
 
-from dropworks.resources import Experiment, Work
+from dropworks.schemas import Experiment, Work
 from dropworks.spec import ExperimentSpec
 from dropworks.spec.space import Dimension
 from dropworks.spec.sweep import SweepSpec

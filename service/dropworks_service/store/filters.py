@@ -11,7 +11,7 @@ from typing import Any
 from lark import Token, Tree
 from sqlalchemy import and_, case, exists, false, func, not_, or_, true
 
-from dropworks.words import suggest
+from dropworks.messages import suggest
 from dropworks_service.store import fields, tables
 from dropworks_service.store.cursors import Key
 from dropworks_service.store.fields import Field, Kind

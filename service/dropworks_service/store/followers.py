@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection, select, update
 
-from dropworks.resources import ACTIVE, Status
+from dropworks.schemas import ACTIVE, Status
 from dropworks_service.store import states
 from dropworks_service.store.states import AnyRow
 from dropworks_service.store.tables import experiments, sweeps

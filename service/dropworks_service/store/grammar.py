@@ -6,8 +6,8 @@ from typing import Literal, NoReturn
 
 from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
 
-from dropworks.spec.base import Problem, SpecError
-from dropworks.words import shown
+from dropworks.messages import shown
+from dropworks.validation import Problem, SpecError
 
 _GRAMMAR = r"""
 filter: any?

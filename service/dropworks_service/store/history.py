@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Select, Table, func, select
 
-from dropworks.resources import ExportQuery, HistoryQuery, Selection
+from dropworks.schemas import ExportQuery, HistoryQuery, Selection
 from dropworks_service.store import filters, states
 from dropworks_service.store.cursors import Cursor, Key
 from dropworks_service.store.states import AnyRow

@@ -8,8 +8,8 @@ from typing import Any
 
 from sqlalchemy import Connection, insert, select
 
-from dropworks.spec.base import Problem, SpecError
-from dropworks.words import shown
+from dropworks.messages import shown
+from dropworks.validation import Problem, SpecError
 from dropworks_service.store import states
 from dropworks_service.store.states import AnyRow
 from dropworks_service.store.tables import idempotency_keys as keys

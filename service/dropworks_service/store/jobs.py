@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, delete, insert, select, update
 
 from dropworks.protocol import JobKind, Shape
-from dropworks.resources import Status
+from dropworks.schemas import Status
 from dropworks_service.cluster.plan import Runner
 from dropworks_service.credentials import digest, new_secret
 from dropworks_service.store import states

@@ -4,9 +4,9 @@ import secrets
 
 from sqlalchemy import Connection, delete, insert, or_, select, update
 
+from dropworks.messages import counted
 from dropworks.protocol import Assignment, Outcome, Report, Shape
-from dropworks.resources import Status
-from dropworks.words import counted
+from dropworks.schemas import Status
 from dropworks_service.settings import ServerSettings
 from dropworks_service.store import cluster, files, jobs, logs, queue, states
 from dropworks_service.store.database import now

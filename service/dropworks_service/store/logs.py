@@ -3,7 +3,7 @@
 from sqlalchemy import Connection, Select, insert, literal, select
 
 from dropworks.records import EpochMetrics, Summary
-from dropworks.resources import LogLine
+from dropworks.schemas import LogLine
 from dropworks_service.store.database import now
 from dropworks_service.store.tables import logs
 

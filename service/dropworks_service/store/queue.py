@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Connection, Select, func, select, update
 
 from dropworks.protocol import Shape
-from dropworks.resources import Queue, QueueEntry, Status
+from dropworks.schemas import Queue, QueueEntry, Status
 from dropworks_service.cluster.capacity import Capacity
 from dropworks_service.cluster.plan import plan
 from dropworks_service.store import cluster, jobs

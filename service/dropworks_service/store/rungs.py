@@ -7,7 +7,7 @@ from sqlalchemy import Connection, func, select
 
 from dropworks.comparison.table import plain
 from dropworks.protocol import Reading
-from dropworks.resources import Status
+from dropworks.schemas import Status
 from dropworks.spec.sweep import SweepSpec
 from dropworks_service.store import experiments, tables, trials
 from dropworks_service.store.states import AnyRow

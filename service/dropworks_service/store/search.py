@@ -12,7 +12,7 @@ from sqlalchemy import Connection, delete, select
 from dropworks.comparison import table
 from dropworks.comparison.ranking import Question, compare
 from dropworks.comparison.verdict import best_challenger
-from dropworks.resources import ACTIVE, Status
+from dropworks.schemas import ACTIVE, Status
 from dropworks.spec.configuration import label
 from dropworks.spec.space import Point
 from dropworks.spec.sweep import SweepSpec

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, Table, delete, func, select, true, update
 
-from dropworks.resources import Status
+from dropworks.schemas import Status
 from dropworks_service.errors import Conflict, NotFound
 from dropworks_service.store import logs, tables
 from dropworks_service.store.database import now

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 
 from sqlalchemy import ColumnElement, Connection, func, insert, select
 
-from dropworks.resources import ACTIVE, Status, Sweep
+from dropworks.messages import counted
+from dropworks.schemas import ACTIVE, Status, Sweep
 from dropworks.spec import ExperimentSpec, SpecError
 from dropworks.spec.configuration import within
 from dropworks.spec.space import probe_points
 from dropworks.spec.sweep import Plan, SweepSpec
-from dropworks.words import counted
 from dropworks_service.cluster.capacity import Capacity
 from dropworks_service.errors import Conflict
 from dropworks_service.store import (

@@ -25,7 +25,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import JSONB
 
 from dropworks.nested import value_at
-from dropworks.resources import Status
+from dropworks.schemas import Status
 
 metadata = MetaData(
     naming_convention={

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection, func, insert, select, update
 
-from dropworks.resources import NewToken, Token
+from dropworks.schemas import NewToken, Token
 from dropworks_service.credentials import digest, new_secret
 from dropworks_service.errors import Conflict, NotFound
 from dropworks_service.store.database import now

@@ -8,12 +8,12 @@ from sqlalchemy import ColumnElement, Connection, func, insert, select, update
 from dropworks.comparison.runs import Group
 from dropworks.comparison.statistics import estimate
 from dropworks.comparison.table import plain
-from dropworks.resources import UNFINISHED, Status
+from dropworks.messages import counted
+from dropworks.schemas import UNFINISHED, Status
 from dropworks.spec import ExperimentSpec
 from dropworks.spec.configuration import Configuration, label
 from dropworks.spec.space import Point
 from dropworks.spec.sweep import SweepSpec
-from dropworks.words import counted
 from dropworks_service.store import cluster, comparisons, experiments, logs, tables
 from dropworks_service.store.states import AnyRow
 from dropworks_service.store.tables import metrics, trials

@@ -56,9 +56,9 @@ MALICIOUS = {"dropout__method": "malicious"}
         ({"dropout__sampels": 8}, "dropout.sampels", "8", "did you mean 'samples'"),
         ({"dropout__samples": 0}, "dropout.samples", "0", "greater than or equal to 1"),
         ({"dropout__samples": True}, "dropout.samples", "true", "a number"),
-        ({"dropout__method": "evil"}, "dropout.method", '"evil"', "'malicious'"),
+        ({"dropout__method": "evil"}, "dropout.method", '"evil"', "malicious, none"),
         ({"dropout__ratios": [0.1] * 3}, "dropout.ratios", "[0.1, 0.1, 0.1]", "2 dropout sites"),
-        ({"dropout__omega": 1}, "dropout.omega", "1.0", "only with method: malicious"),
+        ({"dropout__omega": 1}, "dropout.omega", "1", "only with method: malicious"),
         ({"dropout__schedule__rho": 0.1, **MALICIOUS}, "dropout.schedule.rho", "0.1", '"10%"'),
         (
             {"model__name": "poster_cnn", "dropout__samples": 4, **MALICIOUS},

@@ -4,7 +4,7 @@ import pytest
 
 from dropworks.client import ApiError, handles
 from dropworks.errors import ExperimentError
-from dropworks.resources import Status
+from dropworks.schemas import Status
 from dropworks.training import train
 from dropworks_service.store import experiments, states
 from tests.support.servers import small

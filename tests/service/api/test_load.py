@@ -9,7 +9,7 @@ import pytest
 
 from dropworks.protocol import WORKER_API, Shape
 from dropworks.records import EpochMetrics
-from dropworks.resources import LogLine
+from dropworks.schemas import LogLine
 from dropworks_service.store import experiments, history, jobs, logs, tables
 from tests.support import histories
 from tests.support.servers import small, until

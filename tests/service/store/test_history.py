@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from sqlalchemy import delete, event
 
-from dropworks.resources import HistoryQuery, Status
+from dropworks.schemas import HistoryQuery, Status
 from dropworks.spec import ExperimentSpec, SpecError
 from dropworks.spec.sweep import SweepSpec
 from dropworks_service.store import experiments, fields, filters, history, states, sweeps, tables

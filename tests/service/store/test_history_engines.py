@@ -6,7 +6,7 @@ import re
 from datetime import UTC, datetime
 from functools import reduce
 
-from dropworks.resources import HistoryQuery
+from dropworks.schemas import HistoryQuery
 from dropworks_service.store import history, tables
 from tests.support import histories
 

@@ -4,7 +4,7 @@ import pytest
 
 from dropworks.protocol import Outcome, Report, Shape
 from dropworks.records import Checkpoint, EpochMetrics
-from dropworks.resources import Status
+from dropworks.schemas import Status
 from dropworks.spec import ExperimentSpec
 from dropworks_service.cluster.capacity import Capacity, Node
 from dropworks_service.settings import ServerSettings

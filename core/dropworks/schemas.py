@@ -1,4 +1,4 @@
-"""What the REST API answers with."""
+"""The schemas of the REST API's requests and answers."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -7,7 +7,7 @@ from typing import Any, Generic, Literal, TypeVar
 from pydantic import Field
 
 from dropworks.records import DataSummary, Environment, Record, Summary
-from dropworks.spec.base import Problem
+from dropworks.validation import Problem
 
 API = "/api/v1"
 MAX_PAGE_SIZE = 1000

@@ -13,7 +13,7 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails, PydanticCustomError
 
-from dropworks.words import shown, suggest
+from dropworks.messages import shown, suggest
 
 
 class Problem(BaseModel):

@@ -1,0 +1,1 @@
+"""The user's own models, methods and data sets. Only `decorators` and `loading` run their code."""
