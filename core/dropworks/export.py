@@ -11,9 +11,7 @@ from torch import Tensor, nn
 
 from dropworks import tensorfile
 from dropworks.data.catalog import Fit
-from dropworks.data.depth import ValueRanges
-from dropworks.data.examples import Pixels
-from dropworks.data.images import read_image
+from dropworks.data.images import Pixels, ValueRanges, read_image
 from dropworks.data.splits import Data
 from dropworks.errors import ExperimentError
 from dropworks.files import written_whole

@@ -21,4 +21,6 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def counted(number: float, noun: str) -> str:
-    return f"{number:g} {noun}{'' if number == 1 else 's'}"
+    """Such as `1 row`, `1,200 rows` or `0.5 CPUs`."""
+    digits = f"{number:,}" if isinstance(number, int) else f"{number:g}"
+    return f"{digits} {noun}{'' if number == 1 else 's'}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from dropworks.data.listing import check_exists
+from dropworks.data.sources.listing import check_exists
 from dropworks.spec import ExperimentSpec
 from dropworks_service.service import Service
 

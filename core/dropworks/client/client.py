@@ -155,7 +155,7 @@ class Client:
 
     def add_dataset(self, name: str, path: Path | str) -> Dataset:
         """Upload class folders, an archive of them, an .npz or a Parquet file."""
-        from dropworks.data.uploads import pack  # slow to import, and seldom needed
+        from dropworks.data.sources.uploads import pack  # slow to import, and seldom needed
 
         with pack(Path(path)) as packed, packed.open("rb") as file:
             options = {"params": {"name": name}, "content": file, "timeout": None}

@@ -1,1 +1,4 @@
-"""The data sets. Only `loading`, `prepared` and `splits` import torch."""
+"""Finding, reading and splitting data sets.
+
+Only `loading`, `preparation` and `splits` import torch, so the server can use the rest.
+"""

@@ -15,8 +15,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from dropworks.data.examples import Pixels
-from dropworks.data.progress import Progress, checksum, copy, taking_turns
+from dropworks.data.files.locks import file_lock
+from dropworks.data.files.streams import checksum, copy, temporary_file
+from dropworks.data.images import Pixels
+from dropworks.data.progress import Progress
 from dropworks.storage import Storage
 
 VERSION = 2
@@ -45,21 +47,9 @@ def local_copy(storage: Storage, key: str, progress: Progress) -> IO[bytes]:
     """The key's own file or, from S3, a nameless copy that goes when it is closed."""
     if path := storage.local_path(key):
         return path.open("rb")
-    with nameless_file() as file, storage.open(key) as remote:
+    with temporary_file() as file, storage.open(key) as remote:
         copy(remote, file, progress, f"Fetching {key}")
     return file
-
-
-@contextmanager
-def nameless_file() -> Iterator[IO[bytes]]:
-    """A temporary file that stays open if the block succeeds. Even a kill leaves nothing."""
-    file = tempfile.TemporaryFile()  # noqa: SIM115
-    try:
-        yield file
-        file.flush()
-    except BaseException:
-        file.close()
-        raise
 
 
 class Copy:
@@ -137,7 +127,7 @@ class Cache:
             self._prune(storage, key, COPIES_KEPT, replacing=slot)
         if not self._has_room(size):
             return None
-        with storage.create(key) if storage and self._local else nameless_file() as file:
+        with storage.create(key) if storage and self._local else temporary_file() as file:
             value = 0
             for chunk in decode():
                 file.write(chunk.data)
@@ -155,7 +145,7 @@ class Cache:
         """Spares workers the same work. S3 has no locks, and there whole writes keep it safe."""
         with ExitStack() as stack:
             if self._storage and self._local:
-                lock = taking_turns(self._local / ".lock", self._progress, "preparing the data")
+                lock = file_lock(self._local / ".lock", self._progress, "preparing the data")
                 with self._storage.writing(self._folder):
                     stack.enter_context(lock)
             yield

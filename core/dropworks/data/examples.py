@@ -1,50 +1,23 @@
 """A data set as it is saved: before any subset, split or resizing."""
 
-import lzma
-import pickle
-import tarfile
-import zipfile
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dropworks.data.depth import Range, ValueRanges, to_levels
+from dropworks.data.images.depth import Pixels, Range, ValueRanges, to_levels
 from dropworks.data.progress import Progress
 from dropworks.data.spelling import meant
-from dropworks.errors import DataError, StorageError
+from dropworks.errors import DataError
 from dropworks.records import LeftOut
 
-Pixels = NDArray[np.uint8]
 Integers = NDArray[np.int64]
 Role = Literal["train", "val", "test"]
 
 UNLABELLED = -1
-
-_DAMAGE = (
-    *(OSError, EOFError, ValueError, NotImplementedError, pickle.UnpicklingError),
-    *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError),
-)
-
-
-@contextmanager
-def reading(where: object, *more: type[Exception]) -> Iterator[None]:
-    """Turn a parser's complaint into a `DataError` that names the file."""
-    try:
-        yield
-    except StorageError:
-        raise
-    except _DAMAGE + more as error:
-        raise DataError(f"{where} can't be read: {error}") from error
-
-
-def how_many(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 class Examples(ABC):

@@ -17,16 +17,16 @@ from PIL import Image
 
 from dropworks.data.cache import Cache, Copy, short_hash
 from dropworks.data.catalog import dataset_info
-from dropworks.data.decoding import Undecodable
 from dropworks.data.examples import Role, Source
 from dropworks.data.images import Square
-from dropworks.data.prepared import Preparation, in_chunks, memory_budget
+from dropworks.data.images.decoding import Undecodable
+from dropworks.data.preparation import Preparation, in_chunks, memory_budget
 from dropworks.data.progress import Progress, throttled
-from dropworks.data.sources import locate
+from dropworks.data.sources.lookup import locate
 from dropworks.data.splits import Data, Split
 from dropworks.data.subsets import choose
 from dropworks.data.summary import all_alike, summarise
-from dropworks.data.survey import Survey, remembered_survey
+from dropworks.data.survey import Survey, cached_survey
 from dropworks.spec.experiment import DatasetSpec
 from dropworks.storage import Storage
 
@@ -88,7 +88,7 @@ def load(
     if data is None:
         cache.remember(irregular, str)
         threads = torch.get_num_threads()
-        data = prepare(remembered_survey(source, found.stamp, cache, progress, threads))
+        data = prepare(cached_survey(source, found.stamp, cache, progress, threads))
     _keep(key, _Kept(data, found.stamp, cache.opened))
     return data
 

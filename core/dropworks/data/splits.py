@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from dropworks.data.catalog import Fit
-from dropworks.data.depth import ValueRanges
-from dropworks.data.examples import Integers, Pixels, Role
+from dropworks.data.examples import Integers, Role
+from dropworks.data.images import Pixels, ValueRanges
 from dropworks.records import DataSummary
 
 _BATCHES_AHEAD = 2

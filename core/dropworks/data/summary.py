@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dropworks.data.examples import Role, Source, how_many
+from dropworks.data.examples import Role, Source
 from dropworks.data.subsets import Subset, choose
 from dropworks.data.survey import Survey, count_files
 from dropworks.errors import DataError
+from dropworks.messages import counted
 from dropworks.records import DataSummary, LeftOut
 from dropworks.spec import ExperimentSpec
 
@@ -56,7 +57,7 @@ def _unused(source: Source, subsets: dict[Role, Subset]) -> Iterator[LeftOut]:
     used = {subset.saved_as for subset in subsets.values()}
     for role in source.splits:
         if role not in used and (count := len(source.labelled(role))):
-            reason = f"{how_many(count, 'example')}, unused as dataset.validation is not auto"
+            reason = f"{counted(count, 'example')}, unused as dataset.validation is not auto"
             yield LeftOut(name=f"the {role} split", reason=reason)
 
 

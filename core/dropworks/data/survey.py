@@ -9,9 +9,9 @@ import numpy as np
 from pydantic import BaseModel
 
 from dropworks.data.cache import Cache, short_hash
-from dropworks.data.decoding import Deep, Undecodable, decode
-from dropworks.data.depth import Extent, ValueRanges
 from dropworks.data.examples import Arrays, Examples, Role, Source
+from dropworks.data.images.decoding import Deep, Undecodable, decode
+from dropworks.data.images.depth import Extent, ValueRanges
 from dropworks.data.progress import Progress
 from dropworks.errors import DataError
 
@@ -80,7 +80,7 @@ def survey(source: Source, progress: Progress, threads: int = 1) -> Survey:
     return Survey(undecodable=undecodable, ranges=ValueRanges(ranges.get(False), ranges.get(True)))
 
 
-def remembered_survey(
+def cached_survey(
     source: Source, stamp: str, cache: Cache, progress: Progress, threads: int = 1
 ) -> Survey:
     """The survey of an accepted data set, which is made once while its files stay the same."""

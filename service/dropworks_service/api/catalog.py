@@ -11,8 +11,8 @@ from fastapi import APIRouter, Query, Request
 from fastapi import Path as InPath
 from fastapi.concurrency import run_in_threadpool
 
-from dropworks.data import listing, uploads
-from dropworks.data.description import describe
+from dropworks.data.sources import listing, uploads
+from dropworks.data.sources.description import describe
 from dropworks.models.catalog import models
 from dropworks.schemas import Dataset, DatasetEntry, Items, ModelEntry
 from dropworks.spec.experiment import DatasetName

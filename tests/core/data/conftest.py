@@ -1,7 +1,8 @@
 import pytest
 
-from dropworks.data import built_in, cache, loading
+from dropworks.data import cache, loading
 from dropworks.data.progress import silent
+from dropworks.data.sources import built_in
 from dropworks.spec.experiment import DatasetSpec
 from dropworks.storage import Storage
 

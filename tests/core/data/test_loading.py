@@ -11,7 +11,8 @@ import pyarrow
 import pytest
 import torch
 
-from dropworks.data import cache, loading, prepared, progress
+from dropworks.data import cache, loading, preparation, progress
+from dropworks.data.files import locks
 from dropworks.errors import DataError, StorageError
 from dropworks.spec.experiment import DatasetSpec
 from tests.core.data.samples import (
@@ -37,8 +38,8 @@ def pets(data_dir):
 @pytest.fixture
 def decoded(monkeypatch):
     """The names of the images that get decoded."""
-    names, to_square = [], prepared.to_square
-    monkeypatch.setattr(prepared, "to_square", lambda *a: names.append(a[-1]) or to_square(*a))
+    names, to_square = [], preparation.to_square
+    monkeypatch.setattr(preparation, "to_square", lambda *a: names.append(a[-1]) or to_square(*a))
     return names
 
 
@@ -99,7 +100,7 @@ def test_only_large_arrays_get_a_shared_copy(load, storage, monkeypatch):
     private = load("digits")
     assert not copies(storage)
     loading.forget()
-    monkeypatch.setattr(prepared, "_PRIVATE_BYTES", 0)
+    monkeypatch.setattr(preparation, "_PRIVATE_BYTES", 0)
     assert_same(load("digits"), private)
     assert len(copies(storage)) == 3
 
@@ -241,12 +242,13 @@ def test_progress_can_stop_a_load_and_nothing_partial_stays(load, pets, storage,
 
 def test_waiting_for_another_worker_reports_progress(load, pets, storage, monkeypatch):
     monkeypatch.setattr(progress, "_INTERVAL", 0.01)
+    monkeypatch.setattr(locks, "_POLL_SECONDS", 0.01)
 
     def stop(message):
         if message.startswith("Waiting"):
             raise LookupError
 
-    lock = progress.taking_turns(storage.local_path("prepared/pets/.lock"), print, "testing")
+    lock = locks.file_lock(storage.local_path("prepared/pets/.lock"), print, "testing")
     with lock, pytest.raises(LookupError):
         load("pets", progress=stop)
 
@@ -288,7 +290,7 @@ def test_a_missing_data_set_suggests_the_nearest(load, pets):
 
 def test_the_servers_modules_import_no_torch():
     code = (
-        "import sys, dropworks.data.description\n"
+        "import sys, dropworks.data.sources.description\n"
         "print({'torch', 'scipy', 'sklearn'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

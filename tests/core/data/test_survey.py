@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from dropworks.data import loading, prepared, trees
+from dropworks.data import loading, preparation
+from dropworks.data.files import trees
 from dropworks.errors import DataError, StorageError
 from tests.core.data.samples import PETS, assert_same, encoded, noise, pictures, shard, write
 
@@ -54,7 +55,7 @@ def test_a_warm_cache_decodes_nothing_again(load, data_dir, monkeypatch):
     write(data_dir / "x", PETS | BROKEN)
     cold = load("x")
     loading.forget()
-    monkeypatch.delattr(prepared, "to_square")
+    monkeypatch.delattr(preparation, "to_square")
     monkeypatch.delattr("dropworks.data.survey.decode")
     assert_same(load("x"), cold)
 

@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from dropworks.client import ClientError
-from dropworks.data import built_in, listing
+from dropworks.data.sources import built_in, listing
 from dropworks.spec import SpecError
 from dropworks_service.cli import app
 from tests.core.data.samples import PETS, noise, npz, pictures, write

@@ -6,12 +6,13 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from dropworks.data.decoding import check_file_size
-from dropworks.data.examples import Examples, Integers, Role, Source, how_many
+from dropworks.data.examples import Examples, Integers, Role, Source
+from dropworks.data.files.trees import Tree
 from dropworks.data.formats.labels import Column, number_classes, role_in, words
+from dropworks.data.images.decoding import check_file_size
 from dropworks.data.spelling import meant
-from dropworks.data.trees import Tree
 from dropworks.errors import DataError
+from dropworks.messages import counted
 from dropworks.records import LeftOut
 
 _LAYOUT = "put them in a folder for each class, such as cat/1.jpg or train/cat/1.jpg"
@@ -165,7 +166,7 @@ def _unused_images(images: list[str], top: _Level, reasons: dict[str, str]) -> I
 
     for folder, count in Counter(map(folder_of, images)).items():
         reason = reasons.get(folder, "in no class's folder of a split")
-        yield LeftOut(name=f"{how_many(count, 'image')} in {folder or './'}", reason=reason)
+        yield LeftOut(name=f"{counted(count, 'image')} in {folder or './'}", reason=reason)
 
 
 def _other_files(names: list[str], class_folders: set[str]) -> Iterator[LeftOut]:

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dropworks.data.examples import UNLABELLED, Integers, Role, how_many
+from dropworks.data.examples import UNLABELLED, Integers, Role
 from dropworks.errors import DataError
+from dropworks.messages import counted
 from dropworks.records import LeftOut
 
 _ROLES: dict[str, Role] = {
@@ -71,7 +72,7 @@ def number_classes(columns: list[Column]) -> tuple[list[str], list[Integers]]:
 def unlabelled(labels: Mapping[Role, Integers]) -> list[LeftOut]:
     counts = {role: int((each == UNLABELLED).sum()) for role, each in labels.items()}
     return [
-        LeftOut(name=f"{how_many(count, 'row')} of the {role} split", reason="no label")
+        LeftOut(name=f"{counted(count, 'row')} of the {role} split", reason="no label")
         for role, count in counts.items()
         if count
     ]

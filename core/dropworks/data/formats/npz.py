@@ -8,11 +8,13 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from dropworks.data.archives import Archive, Limits
-from dropworks.data.decoding import check_shape
-from dropworks.data.depth import NEARLY_ONE, Range, ValueRanges, bit_range
-from dropworks.data.examples import Arrays, Examples, Role, Source, reading
+from dropworks.data.examples import Arrays, Examples, Role, Source
+from dropworks.data.files.archives import Archive
+from dropworks.data.files.errors import reading
+from dropworks.data.files.limits import Limits
 from dropworks.data.formats.labels import Column, number_classes, role_in, unlabelled, words
+from dropworks.data.images.decoding import check_shape
+from dropworks.data.images.depth import NEARLY_ONE, Range, ValueRanges, bit_range
 from dropworks.data.progress import Progress
 from dropworks.errors import DataError
 from dropworks.records import LeftOut

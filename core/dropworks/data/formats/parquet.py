@@ -18,13 +18,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import parquet
 
-from dropworks.data.archives import Limits
-from dropworks.data.decoding import check_file_size
-from dropworks.data.examples import UNLABELLED, Examples, Integers, Role, Source, how_many, reading
+from dropworks.data.examples import UNLABELLED, Examples, Integers, Role, Source
+from dropworks.data.files.errors import reading
+from dropworks.data.files.limits import Limits
+from dropworks.data.files.trees import Tree, as_text
 from dropworks.data.formats.labels import Column, file_roles, number_classes, role_in, unlabelled
+from dropworks.data.images.decoding import check_file_size
 from dropworks.data.progress import Progress
-from dropworks.data.trees import Tree, as_text
 from dropworks.errors import DataError
+from dropworks.messages import counted
 from dropworks.records import LeftOut
 
 _IMAGE_COLUMNS = ("image", "img")
@@ -143,7 +145,7 @@ def read_parquet(tree: Tree, names: list[str], limits: Limits, progress: Progres
         shards = dict.fromkeys(labels, shards["train"])
         if count := int((~np.any(list(marked.values()), 0)).sum()):
             reason = "the split column says neither train, val nor test"
-            left_out.append(LeftOut(name=how_many(count, "row"), reason=reason))
+            left_out.append(LeftOut(name=counted(count, "row"), reason=reason))
     splits: dict[Role, Examples] = {role: Rows(tree, shards[role], labels[role]) for role in shards}
     return Source(tree.origin, classes, splits, left_out=left_out)
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import httpx
 
-from dropworks.data.progress import Progress, taking_turns
+from dropworks.data.files.locks import file_lock
+from dropworks.data.progress import Progress
 from dropworks.errors import DataError
 
 _TIMEOUT = httpx.Timeout(15, connect=5)
@@ -22,7 +23,7 @@ def download(what: Download, folder: Path, progress: Progress) -> None:
     """The files appear in `folder` together, and only once each has its checksum."""
     staging = folder.with_name(f".{folder.name}.partial")
     try:
-        with taking_turns(folder.with_name(f".{folder.name}.lock"), progress, "downloading"):
+        with file_lock(folder.with_name(f".{folder.name}.lock"), progress, "downloading"):
             if all((folder / name).exists() for name in what.files):
                 return
             staging.mkdir(exist_ok=True)

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from dropworks.data.examples import Arrays, Source, reading
-from dropworks.data.formats.digits import DIGITS
-from dropworks.data.formats.mat import read_mat
-from dropworks.data.trees import Tree
+from dropworks.data.examples import Arrays, Source
+from dropworks.data.files.errors import reading
+from dropworks.data.files.trees import Tree
+from dropworks.data.formats.standard.digits import DIGITS
+from dropworks.data.formats.standard.mat import read_mat
 
 
 class Svhn:

@@ -4,7 +4,6 @@ import bz2
 import gzip
 import io
 import lzma
-import math
 import os
 import re
 import shlex
@@ -16,17 +15,18 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass, fields
 from functools import partial
 from pathlib import PureWindowsPath
 from typing import IO, Any, NamedTuple, Self, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
-from dropworks.data.cache import nameless_file
-from dropworks.data.examples import Pixels, reading
-from dropworks.data.progress import Progress, checksum, copy
-from dropworks.data.trees import Tree, as_text, is_clutter
+from dropworks.data.files.errors import reading
+from dropworks.data.files.limits import Limits
+from dropworks.data.files.streams import checksum, copy, temporary_file
+from dropworks.data.files.trees import Tree, as_text, is_clutter
+from dropworks.data.progress import Progress
 from dropworks.errors import DataError
 
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
@@ -37,47 +37,7 @@ _COMPRESSIONS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\xfd7zXZ": lzma.open,
 }
 _LARGEST_INDEX = 2**28
-_FREE_EXPANSION = 2**28
 _UTF8_FLAG = 0x800
-
-
-@dataclass(frozen=True)
-class Limits:
-    """What an upload may hold."""
-
-    file_bytes: float = 20 * 2**30
-    expanded_bytes: float = 40 * 2**30
-    expansion: float = 200
-    """Expanded size over file size, for anything that expands to more than 256 MiB."""
-    members: float = 1_000_000
-    """Files and folders, and also labels."""
-    label_bytes: float = 2**27
-    row_group_bytes: float = 2**29
-    """Of the images in one Parquet row group, all of which may have to be expanded at once."""
-
-    def check(self, origin: str, *, size: int, expanded: int = 0, members: int = 0) -> None:
-        _check(origin, size, self.file_bytes, "bytes")
-        for limit in (self.expanded_bytes, max(self.expansion * size, _FREE_EXPANSION)):
-            _check(origin, expanded, limit, "bytes when expanded")
-        _check(origin, members, self.members, "files and folders")
-
-    def check_labels(self, origin: str, *, count: int, size: int) -> None:
-        _check(origin, count, self.members, "labels")
-        _check(origin, size, self.label_bytes, "bytes of labels")
-
-    def check_row_group(self, origin: str, *, size: int) -> None:
-        _check(origin, size, self.row_group_bytes, "bytes of images in one row group")
-
-
-def _check(origin: str, amount: int, limit: float, unit: str) -> None:
-    if amount > limit:
-        raise DataError(
-            f"{origin} is past the limit of {limit:,.0f} {unit}, with {amount:,} or more: "
-            "put it in the data directory instead"
-        )
-
-
-UNLIMITED = Limits(*[math.inf] * len(fields(Limits)))
 
 
 class _Member(NamedTuple):
@@ -107,7 +67,7 @@ class Archive(Tree):
     def unpack(cls, file: IO[bytes], origin: str, limits: Limits, progress: Progress) -> Self:
         """Check a zip, tar, .npz or Parquet file, and expand it into a temporary one."""
         seen: set[str] = set()
-        with nameless_file() as flat, zipfile.ZipFile(flat, "w") as out, reading(origin):
+        with temporary_file() as flat, zipfile.ZipFile(flat, "w") as out, reading(origin):
             for member in _members(file, origin, limits):
                 parts = _parts(member.path, origin)
                 if member.open is None or any(map(is_clutter, parts)):
@@ -135,7 +95,7 @@ class Archive(Tree):
                 return super().read(name)
             return os.pread(self.file.fileno(), size, start)
 
-    def mapped(self, name: str) -> Pixels:
+    def mapped(self, name: str) -> NDArray[np.uint8]:
         start, size = self._extent(name)
         return np.memmap(self.file, np.uint8, "r", start, (size,))
 
@@ -170,7 +130,7 @@ class StoredArchive(Archive):
             self._verified.add(name)
         return super().open(name)
 
-    def mapped(self, name: str) -> Pixels:
+    def mapped(self, name: str) -> NDArray[np.uint8]:
         self.open(name).close()
         return super().mapped(name)
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+Pixels = NDArray[np.uint8]
 Range = tuple[float, float]
 """The values that become 0 and 255."""
 

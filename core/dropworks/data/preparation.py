@@ -11,9 +11,8 @@ import numpy as np
 import torch
 
 from dropworks.data.cache import Cache, Copy, short_hash
-from dropworks.data.depth import ValueRanges
-from dropworks.data.examples import Arrays, Integers, Pixels
-from dropworks.data.images import Square, to_square
+from dropworks.data.examples import Arrays, Integers
+from dropworks.data.images import Pixels, Square, ValueRanges, to_square
 from dropworks.data.progress import Progress
 from dropworks.data.splits import Split, Stream
 from dropworks.data.subsets import Subset

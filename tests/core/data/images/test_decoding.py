@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from dropworks.data import uploads
+from dropworks.data.sources import uploads
 from dropworks.errors import DataError
 from tests.core.data.samples import PETS, encoded, noise, npz, shard, write, zipped
 

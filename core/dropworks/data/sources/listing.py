@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from dropworks.data import uploads
-from dropworks.data.built_in import SAVED
 from dropworks.data.catalog import BUILT_IN
-from dropworks.data.formats.own import named, own_entries
+from dropworks.data.formats.detection import dataset_paths, named
+from dropworks.data.sources import uploads
+from dropworks.data.sources.built_in import SAVED
 from dropworks.messages import shown, suggest
 from dropworks.schemas import DatasetEntry
 from dropworks.storage import Storage
@@ -18,7 +18,7 @@ def datasets(data_dir: Path, storage: Storage | None) -> list[DatasetEntry]:
         DatasetEntry(name=name, source="built_in", description=info.description)
         for name, info in BUILT_IN.items()
     ]
-    for name, path in own_entries(data_dir).items():
+    for name, path in dataset_paths(data_dir).items():
         if name not in BUILT_IN and not any(each.claims(name) for each in SAVED.values()):
             found.append(_in_directory(name, path))
     for name, file in sorted(uploads.stored(storage).items()) if storage else ():

@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image
 
 from dropworks.data.catalog import Fit
-from dropworks.data.decoding import Deep, as_image, check_file_size, decode, decoding, scaled
-from dropworks.data.depth import Extent, ValueRanges, to_levels
-from dropworks.data.examples import Pixels, reading
+from dropworks.data.files.errors import reading
+from dropworks.data.images.decoding import Deep, as_image, check_file_size, decode, decoding, scaled
+from dropworks.data.images.depth import Extent, Pixels, ValueRanges, to_levels
 
 _READABLE = "jpg jpeg jpe jfif png webp bmp gif tif tiff ppm pgm pbm pnm jp2 avif"
 _UNREADABLE = "heic heif jxl svg psd dcm dng cr2 nef"

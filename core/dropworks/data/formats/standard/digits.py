@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from dropworks.data.examples import Arrays, Source
-from dropworks.data.trees import Folder, Tree
+from dropworks.data.files.trees import Folder, Tree
 from dropworks.errors import DataError
 
 DIGITS = [str(digit) for digit in range(10)]

@@ -11,7 +11,7 @@ from io import FileIO
 from pathlib import Path
 from typing import IO, Self
 
-from dropworks.data.examples import reading
+from dropworks.data.files.errors import reading
 from dropworks.data.progress import Progress
 from dropworks.errors import DataError
 

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from dropworks.data.examples import Arrays, Examples, Pixels, Role, Source, reading
-from dropworks.data.trees import Tree
+from dropworks.data.examples import Arrays, Examples, Role, Source
+from dropworks.data.files.errors import reading
+from dropworks.data.files.trees import Tree
+from dropworks.data.images import Pixels
 
 _IMAGE_BYTES = 3 * 32 * 32
 

@@ -3,14 +3,17 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from dropworks.data import archives, images
-from dropworks.data.archives import UNLIMITED, Archive, Limits
-from dropworks.data.examples import Role, Source, reading
+from dropworks.data import images
+from dropworks.data.examples import Role, Source
+from dropworks.data.files import archives
+from dropworks.data.files.archives import Archive
+from dropworks.data.files.errors import reading
+from dropworks.data.files.limits import UNLIMITED, Limits
+from dropworks.data.files.trees import Tree, entries
 from dropworks.data.formats.folders import read_folders
 from dropworks.data.formats.labels import file_roles
 from dropworks.data.formats.npz import read_npz
 from dropworks.data.progress import Progress
-from dropworks.data.trees import Tree, entries
 from dropworks.errors import DataError
 
 _SUFFIXES = (".parquet", ".npz", *archives.SUFFIXES)
@@ -22,18 +25,18 @@ def stem(name: str) -> str:
     return next((name[: -len(s)] for s in _SUFFIXES if name.lower().endswith(s)), name)
 
 
-def own_entries(data_dir: Path) -> dict[str, Path]:
+def dataset_paths(data_dir: Path) -> dict[str, Path]:
     """The folders and files that may be data sets."""
     return {n: path for n, path in entries(data_dir).items() if path.is_dir() or stem(n) != n}
 
 
 def named(name: str, data_dir: Path) -> list[Path]:
     """The entry of this name or, without one, the files that add a suffix to it."""
-    present = own_entries(data_dir)
+    present = dataset_paths(data_dir)
     return [present[name]] if name in present else [present[n] for n in present if stem(n) == name]
 
 
-def read_own(
+def read_dataset(
     tree: Tree,
     progress: Progress,
     limits: Limits = UNLIMITED,

@@ -14,9 +14,9 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 
-from dropworks.data import built_in
 from dropworks.data.catalog import BUILT_IN
-from dropworks.data.downloads import Download
+from dropworks.data.files.downloads import Download
+from dropworks.data.sources import built_in
 from dropworks.errors import DataError
 from tests.core.data.samples import encoded, noise, npz, pictures, pixels, shard, tarred, write
 
@@ -180,7 +180,7 @@ def test_a_damaged_or_missing_data_set_is_refused_with_the_cause(load, data_dir,
 READ_EACH_SVHN = """
 import pathlib, sys
 from dropworks.data.progress import silent
-from dropworks.data.sources import locate
+from dropworks.data.sources.lookup import locate
 from dropworks.errors import DataError
 for folder in pathlib.Path(sys.argv[1]).iterdir():
     try:

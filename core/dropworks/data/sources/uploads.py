@@ -9,15 +9,18 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from dropworks.data import images
-from dropworks.data.archives import Archive, Limits
 from dropworks.data.cache import Cache, cache_folder
 from dropworks.data.catalog import BUILT_IN
-from dropworks.data.examples import Source, reading
-from dropworks.data.formats.own import named, read_own
-from dropworks.data.progress import copy, silent
+from dropworks.data.examples import Source
+from dropworks.data.files.archives import Archive
+from dropworks.data.files.errors import reading
+from dropworks.data.files.limits import Limits
+from dropworks.data.files.streams import copy
+from dropworks.data.files.trees import Folder
+from dropworks.data.formats.detection import named, read_dataset
+from dropworks.data.progress import silent
 from dropworks.data.summary import all_alike, default_summary, is_quick_to_survey
 from dropworks.data.survey import survey, survey_key
-from dropworks.data.trees import Folder
 from dropworks.errors import DataError, StorageError
 from dropworks.schemas import Dataset, DatasetEntry
 from dropworks.spec.experiment import DatasetSpec
@@ -74,7 +77,7 @@ def store(
     with file.open("rb") as reader:
         archive = Archive.unpack(reader, name, limits, silent)
     with archive.file:
-        source = read_own(archive, silent, limits)
+        source = read_dataset(archive, silent, limits)
         found = survey(source, silent) if is_quick_to_survey(source) else None
         if found:
             found.check(source)
@@ -123,7 +126,7 @@ def pack(path: Path, *, limits: Limits = LIMITS) -> Iterator[Path]:
     names = tree.ending((*images.SUFFIXES, ".parquet", ".npz"))
     size = sum(map(tree.size, names))
     limits.check(tree.origin, size=size, members=len(names))
-    read_own(tree, silent, limits)
+    read_dataset(tree, silent, limits)
     with tempfile.TemporaryDirectory() as folder:
         packed = Path(folder, "dataset.zip")
         with reading(path), zipfile.ZipFile(packed, "w", strict_timestamps=False) as archive:

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dropworks.data.examples import Arrays, Examples, Pixels, Role, Source, reading
-from dropworks.data.trees import Tree
+from dropworks.data.examples import Arrays, Examples, Role, Source
+from dropworks.data.files.errors import reading
+from dropworks.data.files.trees import Tree
+from dropworks.data.images import Pixels
 
 CLOTHES = [
     *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),

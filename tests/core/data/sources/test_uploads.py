@@ -6,9 +6,9 @@ import zipfile
 
 import pytest
 
-from dropworks.data import uploads
-from dropworks.data.archives import Limits
-from dropworks.data.listing import datasets
+from dropworks.data.files.limits import Limits
+from dropworks.data.sources import uploads
+from dropworks.data.sources.listing import datasets
 from dropworks.errors import DataError
 from tests.core.data.samples import (
     PETS,

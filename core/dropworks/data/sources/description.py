@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from dropworks.data import listing
-from dropworks.data.built_in import SAVED
 from dropworks.data.cache import Cache
 from dropworks.data.progress import silent
-from dropworks.data.sources import locate
+from dropworks.data.sources import listing
+from dropworks.data.sources.built_in import SAVED
+from dropworks.data.sources.lookup import locate
 from dropworks.data.summary import default_summary, is_quick_to_survey
-from dropworks.data.survey import Survey, count_files, remembered_survey
+from dropworks.data.survey import Survey, cached_survey, count_files
 from dropworks.schemas import Dataset
 from dropworks.storage import Storage
 
@@ -25,5 +25,5 @@ def describe(name: str, data_dir: Path, storage: Storage | None) -> Dataset | No
     if not count_files(source):
         found = Survey()
     elif is_quick_to_survey(source):
-        found = remembered_survey(source, located.stamp, Cache(storage, name, silent), silent)
+        found = cached_survey(source, located.stamp, Cache(storage, name, silent), silent)
     return Dataset(**dict(entry), data=default_summary(name, source, found), decoded=bool(found))

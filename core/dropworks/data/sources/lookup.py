@@ -4,16 +4,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from dropworks.data import uploads
-from dropworks.data.archives import StoredArchive
-from dropworks.data.built_in import SAVED
 from dropworks.data.cache import local_copy
 from dropworks.data.examples import Source
-from dropworks.data.formats.digits import find_digits, read_digits
-from dropworks.data.formats.own import named, read_own, unpacked
-from dropworks.data.listing import missing
+from dropworks.data.files.archives import StoredArchive
+from dropworks.data.files.trees import Folder
+from dropworks.data.formats.detection import named, read_dataset, unpacked
+from dropworks.data.formats.standard.digits import find_digits, read_digits
 from dropworks.data.progress import Progress
-from dropworks.data.trees import Folder
+from dropworks.data.sources import uploads
+from dropworks.data.sources.built_in import SAVED
+from dropworks.data.sources.listing import missing
 from dropworks.errors import DataError
 from dropworks.storage import Storage
 
@@ -41,7 +41,7 @@ def locate(name: str, data_dir: Path, storage: Storage | None, progress: Progres
 
         def read() -> Source:
             archive = StoredArchive(local_copy(storage, upload.key, progress), name)
-            return read_own(archive, progress)
+            return read_dataset(archive, progress)
 
         return Found(uploads.stamp(storage, upload), read)
     if not paths:
@@ -50,4 +50,4 @@ def locate(name: str, data_dir: Path, storage: Storage | None, progress: Progres
     for built_in, saved in SAVED.items():
         if saved.claims(name) and saved.is_whole(tree):
             raise DataError(f"{tree.origin} holds a built-in data set: name it {built_in!r}")
-    return Found(tree.stamp, lambda: read_own(unpacked(tree, progress), progress))
+    return Found(tree.stamp, lambda: read_dataset(unpacked(tree, progress), progress))

@@ -9,15 +9,16 @@ from typing import Protocol
 
 import numpy as np
 
-from dropworks.data.downloads import Download, download
-from dropworks.data.examples import UNLABELLED, Source, reading
-from dropworks.data.formats.cifar import CIFAR10, CIFAR100
-from dropworks.data.formats.digits import DIGITS
-from dropworks.data.formats.idx import CLOTHES, Idx
-from dropworks.data.formats.own import read_own, stem, unpacked
-from dropworks.data.formats.svhn import Svhn
+from dropworks.data.examples import UNLABELLED, Source
+from dropworks.data.files.downloads import Download, download
+from dropworks.data.files.errors import reading
+from dropworks.data.files.trees import Folder, Tree, entries
+from dropworks.data.formats.detection import read_dataset, stem, unpacked
+from dropworks.data.formats.standard.cifar import CIFAR10, CIFAR100
+from dropworks.data.formats.standard.digits import DIGITS
+from dropworks.data.formats.standard.idx import CLOTHES, Idx
+from dropworks.data.formats.standard.svhn import Svhn
 from dropworks.data.progress import Progress
-from dropworks.data.trees import Folder, Tree, entries
 from dropworks.errors import DataError
 
 
@@ -58,7 +59,7 @@ class BuiltIn:
                 raise DataError(f"{tree.origin} lacks {', '.join(missing)}")
             progress(f"Reading {tree.origin}")
             return layout.read(tree, [paths[file] for file in layout.files])
-        source = read_own(tree, progress, loose_classes=_kaggle_labels(tree))
+        source = read_dataset(tree, progress, loose_classes=_kaggle_labels(tree))
         classes = source.classes[: self.classes]
         for examples in source.splits.values():
             examples.labels = np.where(examples.labels < len(classes), examples.labels, UNLABELLED)

@@ -1,0 +1,1 @@
+"""Reading folders and archives, and downloading files, whatever they hold."""

@@ -1,0 +1,1 @@
+"""The files in which the built-in data sets are published."""
