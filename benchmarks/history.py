@@ -18,11 +18,11 @@ import httpx
 
 from benchmarks import history_mlflow
 from benchmarks.timing import report, side_by_side
+from dropworks_service.database import tables
+from dropworks_service.database.engine import Database
+from dropworks_service.database.migration import migrate
 from dropworks_service.server import running
 from dropworks_service.settings import ServerSettings
-from dropworks_service.store import tables
-from dropworks_service.store.database import Database
-from dropworks_service.store.schema import migrate
 from tests.support import histories
 from tests.support.postgresql import PostgreSQL
 

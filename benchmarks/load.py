@@ -22,12 +22,14 @@ from benchmarks.timing import report
 from dropworks.client import Client, SweepHandle
 from dropworks.protocol import WORKER_API, Shape
 from dropworks.schemas import API
-from dropworks_service.cluster.capacity import Capacity, Node
+from dropworks_service import sweeps
+from dropworks_service.database import tables
+from dropworks_service.database.engine import Database
+from dropworks_service.queue import cluster, jobs, order, states
+from dropworks_service.queue.capacity import Capacity, Node
 from dropworks_service.server import running
 from dropworks_service.service import Service
 from dropworks_service.settings import ServerSettings
-from dropworks_service.store import cluster, jobs, queue, states, sweeps, tables
-from dropworks_service.store.database import Database
 from tests.support import histories, postgresql
 from tests.support.servers import endless, free_port
 from tests.support.sweeps import Stage, succeed_all, wide_sweep
@@ -147,8 +149,8 @@ def _settle(service: Service, sweep: SweepHandle) -> None:
     before = None
     while before != (before := sweep.get().model_dump(exclude={"status_reason"})):
         with service.database.write() as connection:
-            queue.refit(connection, cluster.read(connection).capacity)
-            queue.front(connection)
+            order.refit(connection, cluster.read(connection).capacity)
+            order.front(connection)
         sweeps.advance_all(service.database)
 
 

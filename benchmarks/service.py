@@ -12,7 +12,7 @@ from statistics import median
 from benchmarks.timing import Timing, report, side_by_side
 from dropworks.schemas import Experiment
 from dropworks.training import train
-from dropworks_service.cluster.ray_api import RayApi
+from dropworks_service.ray.api import RayApi
 from tests.support.servers import Server, small, until
 
 TEN_EPOCHS = small(training={"epochs": 10})

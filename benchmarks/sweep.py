@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import mean
 
 from benchmarks.timing import report
-from dropworks_service.cluster.private import private_ray
+from dropworks_service.ray.private import private_ray
 from tests.support.servers import Server, small
 from tests.support.sweeps import runs_of
 

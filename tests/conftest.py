@@ -6,12 +6,12 @@ import pytest
 from hypothesis import settings as hypothesis_settings
 
 from dropworks.client import Client
-from dropworks_service.cluster.capacity import Capacity, Node
+from dropworks_service.database.engine import Database
+from dropworks_service.database.migration import migrate
+from dropworks_service.queue import cluster
+from dropworks_service.queue.capacity import Capacity, Node
 from dropworks_service.server import running
 from dropworks_service.settings import ServerSettings
-from dropworks_service.store import cluster
-from dropworks_service.store.database import Database
-from dropworks_service.store.schema import migrate
 from tests.support import postgresql
 from tests.support.programs import need
 from tests.support.servers import Server

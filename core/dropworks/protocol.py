@@ -136,3 +136,12 @@ class Farewell(BaseModel):
 def token_key(job_id: str) -> str:
     """Where in the storage a Job finds its token."""
     return f"jobs/{job_id}.token"
+
+
+def experiment_folder(experiment_id: str) -> str:
+    return f"experiments/{experiment_id}"
+
+
+def attempt_folder(experiment_id: str, attempt: int) -> str:
+    """Leases don't guard the storage, so each attempt writes into a folder of its own."""
+    return f"{experiment_folder(experiment_id)}/attempt-{attempt}"

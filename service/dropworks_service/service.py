@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from dropworks.storage import Storage
 from dropworks.storage.watch import StorageWatch
-from dropworks_service.cluster.ray_api import RayApi
+from dropworks_service.database.engine import Database
 from dropworks_service.lanes import Lanes
+from dropworks_service.ray.api import RayApi
 from dropworks_service.settings import ServerSettings
-from dropworks_service.store.database import Database
 
 
 @dataclass

@@ -5,8 +5,8 @@ from playwright.sync_api import expect
 from sqlalchemy import update
 
 from dropworks.records import DataSummary, LeftOut
-from dropworks_service.pages import codes
-from dropworks_service.store import tables
+from dropworks_service.auth import login_links
+from dropworks_service.database import tables
 from tests.support.servers import small
 
 
@@ -25,7 +25,7 @@ def test_it_shows_the_classes_with_their_counts_and_what_was_left_out(page, serv
     handle = client.submit(small())
     with service.database.write() as connection:
         connection.execute(update(tables.experiments).values(data=read.model_dump()))
-    page.goto(codes.link(service.url, service.settings.admin_token()))
+    page.goto(login_links.link(service.url, service.settings.admin_token()))
     page.goto(handle.get().links.page)
 
     data = page.get_by_role("region", name="Data")

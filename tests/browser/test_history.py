@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from dropworks.spec import ExperimentSpec
-from dropworks_service.pages import codes
+from dropworks_service.auth import login_links
 from tests.support.servers import small
 
 MARKUP = "<img src=x onerror=alert(1)> & co"
@@ -19,7 +19,7 @@ def database_url(tmp_path):
 
 @pytest.fixture
 def page(service, page):
-    page.goto(codes.link(service.url, service.settings.admin_token()))
+    page.goto(login_links.link(service.url, service.settings.admin_token()))
     return page
 
 

@@ -10,11 +10,11 @@ import pytest
 from playwright.sync_api import expect
 
 from dropworks.client import Client
-from dropworks_service.cluster.capacity import Capacity, Node
-from dropworks_service.pages import codes
+from dropworks_service.auth import login_links
+from dropworks_service.queue import cluster
+from dropworks_service.queue.capacity import Capacity, Node
 from dropworks_service.server import running
 from dropworks_service.settings import ServerSettings
-from dropworks_service.store import cluster
 from tests.support.homes import silent_ray
 from tests.support.programs import need
 from tests.support.servers import free_port, small, until
@@ -126,7 +126,7 @@ def test_a_whole_visit_stays_below_the_prefix(service, client, page, refusals):
     page.get_by_role("button", name="Log out").click()
     expect(page).to_have_url(f"{url}/login")
     assert page.context.cookies() == []
-    page.goto(codes.link(url, service.settings.admin_token()))
+    page.goto(login_links.link(url, service.settings.admin_token()))
     expect(page.get_by_role("link", name=first.name)).to_be_visible()
     assert [each for each in requested if not each.startswith(url)] == []
 

@@ -19,7 +19,7 @@ import psutil
 import psycopg
 
 from dropworks.client import Client
-from dropworks_service.cluster.processes import Descendants
+from dropworks_service.ray.processes import Descendants
 from tests.cluster import compose
 from tests.support import postgresql
 from tests.support.balancer import Balancer

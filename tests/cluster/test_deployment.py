@@ -10,9 +10,10 @@ from sqlalchemy import update
 
 from dropworks.client import ApiError
 from dropworks.protocol import Shape
-from dropworks_service.cluster.capacity import Capacity, Node
+from dropworks_service.database import tables
+from dropworks_service.queue import cluster, jobs
+from dropworks_service.queue.capacity import Capacity, Node
 from dropworks_service.settings import ServerSettings
-from dropworks_service.store import cluster, jobs, tables
 from tests.support.servers import small
 
 

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.timeout(600)
 
 OFFER = """
 import json, os, sys
-from dropworks_service.cluster import gpus
+from dropworks_service.ray import gpus
 
 children = []
 sys.addaudithook(lambda event, details: event == "subprocess.Popen" and children.append(details[1]))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from dropworks_service.cluster.processes import is_alive
+from dropworks_service.ray.processes import is_alive
 from tests.support.servers import Server, endless, small, until
 
 

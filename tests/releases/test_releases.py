@@ -19,11 +19,11 @@ from dropworks.spec.configuration import training_key
 from dropworks.spec.sweep import SweepSpec
 from dropworks.storage import Storage
 from dropworks.training import train
+from dropworks_service.database import tables
+from dropworks_service.database.engine import Database
+from dropworks_service.database.migration import alembic_config, migrate
 from dropworks_service.server import running
 from dropworks_service.settings import ServerSettings
-from dropworks_service.store import tables
-from dropworks_service.store.database import Database
-from dropworks_service.store.schema import alembic_config, migrate
 from tests.releases.record import FOLDER, answers
 from tests.support.servers import Server
 from tests.support.sweeps import runs_of

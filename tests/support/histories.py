@@ -7,7 +7,7 @@ from sqlalchemy import insert
 
 from dropworks.records import Environment, Summary
 from dropworks.spec import ExperimentSpec
-from dropworks_service.store import tables
+from dropworks_service.database import tables
 
 START = 1_798_761_600.0
 """2027-01-01, in UTC."""

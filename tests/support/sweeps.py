@@ -5,7 +5,9 @@ from sqlalchemy import insert, select, update
 from dropworks.client.transport import Transport
 from dropworks.protocol import WORKER_API, Outcome, Report, Shape
 from dropworks.records import Checkpoint, Environment, EpochMetrics, Summary
-from dropworks_service.store import experiments, jobs, leases, sweeps, tables
+from dropworks_service import experiments, sweeps
+from dropworks_service.database import tables
+from dropworks_service.queue import jobs, leases
 from tests.support import histories
 from tests.support.servers import small
 

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from dropworks.protocol import JobConfig, token_key
-from dropworks_service.store import jobs
+from dropworks_service.queue import jobs
 from tests.support.proxy import Proxy
 
 

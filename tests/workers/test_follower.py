@@ -5,7 +5,8 @@ import pytest
 
 from dropworks.protocol import JOB_VARIABLE
 from dropworks.schemas import Status
-from dropworks_service.store import experiments, states
+from dropworks_service import experiments
+from dropworks_service.queue import states
 from dropworks_workers import follower
 from tests.support.proxy import Answer
 from tests.support.servers import small

@@ -1,1 +1,1 @@
-"""The HTTP interface: thin routes over the store."""
+"""The HTTP interface: thin routes over the subjects."""

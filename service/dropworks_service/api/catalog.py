@@ -16,9 +16,9 @@ from dropworks.data.sources.description import describe
 from dropworks.models.catalog import models
 from dropworks.schemas import Dataset, DatasetEntry, Items, ModelEntry
 from dropworks.spec.experiment import DatasetName
+from dropworks_service import datasets
 from dropworks_service.api.dependencies import TheService, chunks
 from dropworks_service.errors import Conflict, NotFound
-from dropworks_service.store import experiments
 
 router = APIRouter(tags=["models and data"])
 
@@ -84,7 +84,7 @@ async def upload_dataset(
 def delete_dataset(service: TheService, name: UploadName) -> None:
     """Remove an upload. Finished experiments and their models stay."""
     with service.database.read() as connection:
-        if user := experiments.unfinished_on(connection, name):
+        if user := datasets.unfinished_on(connection, name):
             raise Conflict(f"{user} still needs {name!r}: let it finish, or cancel it.")
     try:
         uploads.remove(service.storage, name)

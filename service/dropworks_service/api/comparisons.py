@@ -6,9 +6,11 @@ from fastapi import APIRouter, Query
 
 from dropworks.comparison.ranking import Question
 from dropworks.comparison.results import Comparison
+from dropworks.objective import DEFAULT_OBJECTIVE, Objective
 from dropworks.spec.sweep import ObjectiveName
+from dropworks_service import sweeps
 from dropworks_service.api.dependencies import Id, TheService
-from dropworks_service.store import comparisons, sweeps
+from dropworks_service.sweeps import comparisons
 
 router = APIRouter(tags=["comparisons"])
 
@@ -38,7 +40,7 @@ def compare_experiments(
         list[str],
         Query(max_length=MAX_COMPARED, description="Their ids. The first is of the baseline."),
     ],
-    objective: Annotated[ObjectiveName, Query(description="What ranks them.")] = "val_error",
+    objective: Annotated[ObjectiveName, Query(description="What ranks them.")] = DEFAULT_OBJECTIVE,
     last_epochs: Annotated[
         int, Query(ge=1, le=100_000, description="Average the objective over this many.")
     ] = 1,
@@ -46,6 +48,6 @@ def compare_experiments(
     curves: WithCurves = False,
 ) -> Comparison:
     """Any experiments, grouped by their specs apart from seed, name, tags and priority."""
-    question = Question(objective, last_epochs, target_error, curves)
+    question = Question(Objective(objective, last_epochs), target_error, curves)
     with service.database.read() as connection:
         return comparisons.of_experiments(connection, experiment, question)

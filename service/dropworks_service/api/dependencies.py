@@ -11,11 +11,12 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from dropworks.spec import documents
 from dropworks_service import credentials
+from dropworks_service.auth import sessions, tokens
 from dropworks_service.errors import Forbidden, TooLarge, Unauthorized
+from dropworks_service.experiments.idempotency import Submission
+from dropworks_service.queue import jobs
+from dropworks_service.queue.states import AnyRow
 from dropworks_service.service import Service
-from dropworks_service.store import jobs, sessions, tokens
-from dropworks_service.store.idempotency import Submission
-from dropworks_service.store.states import AnyRow
 
 SESSION_COOKIE = "dropworks_session_"
 

@@ -13,10 +13,12 @@ from dropworks.protocol import WORKER_API, Reading, Search, Trial
 from dropworks.spec.space import Point
 from dropworks.spec.sweep import SweepSpec
 from dropworks_service.api.dependencies import TheJob, TheService, readers_turn
+from dropworks_service.database import tables
 from dropworks_service.errors import Forbidden, Unavailable
+from dropworks_service.queue import states
+from dropworks_service.queue.states import AnyRow
 from dropworks_service.service import Service
-from dropworks_service.store import rungs, search, states, tables, trials
-from dropworks_service.store.states import AnyRow
+from dropworks_service.sweeps import asha, progress, trials
 
 router = APIRouter(prefix=f"{WORKER_API}/sweep", include_in_schema=False)
 
@@ -36,7 +38,7 @@ SweepId = Annotated[str, Depends(_sweep_id)]
 
 def _active(connection: Connection, sweep_id: str) -> AnyRow:
     """A driver is patient with a 503, until its sweep is resumed or it is stopped itself."""
-    if (sweep := search.active(connection, sweep_id)) is None:
+    if (sweep := progress.active(connection, sweep_id)) is None:
         raise Unavailable(f"{sweep_id} is neither queued nor running.")
     return sweep
 
@@ -79,7 +81,7 @@ def get_search(
 
 @router.post("/trials", status_code=204)
 async def propose(service: TheService, sweep_id: SweepId, point: Point) -> None:
-    await _change(service, sweep_id, lambda at, sweep: search.propose(at, sweep, point))
+    await _change(service, sweep_id, lambda at, sweep: progress.propose(at, sweep, point))
 
 
 @router.post("/trials/{number}/follow")
@@ -91,9 +93,9 @@ async def follow(service: TheService, sweep_id: SweepId, number: int, after: int
         found = trials.of(connection, sweep, _trial.number == number, _trial.role != "confirmation")
         if not found:  # the time limit came first
             return Reading(epoch=after, score=None, prunable=False, done=True)
-        return rungs.reading(connection, SweepSpec.model_validate(sweep.spec), found[0], after)
+        return asha.reading(connection, SweepSpec.model_validate(sweep.spec), found[0], after)
 
-    await _change(service, sweep_id, lambda at, sweep: search.follow(at, sweep, number, after))
+    await _change(service, sweep_id, lambda at, sweep: progress.follow(at, sweep, number, after))
     return await _once_there(service, look)
 
 
@@ -102,7 +104,7 @@ async def prune(service: TheService, sweep_id: SweepId, number: int, at: Reading
     def stop(connection: Connection, sweep: AnyRow) -> bool:
         found = trials.of(connection, sweep, _trial.number == number, _trial.phase == "open")
         for trial in found:
-            rungs.prune(connection, SweepSpec.model_validate(sweep.spec), trial, at)
+            asha.prune(connection, SweepSpec.model_validate(sweep.spec), trial, at)
         return bool(found)
 
     await _change(service, sweep_id, stop)
@@ -115,9 +117,9 @@ async def conclude(service: TheService, sweep_id: SweepId) -> bool:
     def close() -> None:
         with service.database.write() as connection:
             states.change(connection, _active(connection, sweep_id), takes_trials=False)
-        search.advance(service.database, sweep_id)
+        progress.advance(service.database, sweep_id)
 
     await run_in_threadpool(close)
-    if not await _once_there(service, lambda at: search.is_over(at, _active(at, sweep_id))):
+    if not await _once_there(service, lambda at: progress.is_over(at, _active(at, sweep_id))):
         return False
-    return await run_in_threadpool(search.finish, service.database, sweep_id)
+    return await run_in_threadpool(progress.finish, service.database, sweep_id)

@@ -13,13 +13,15 @@ from pydantic import BaseModel
 from sqlalchemy import Connection, Table
 
 from dropworks.schemas import Items, LogLine, Work
+from dropworks_service import experiments
 from dropworks_service.api import streaming
 from dropworks_service.api.dependencies import Id, TheService
 from dropworks_service.api.work import collection_of
+from dropworks_service.database import tables
+from dropworks_service.database.engine import OUTAGES
 from dropworks_service.errors import NotFound
+from dropworks_service.queue import logs, states
 from dropworks_service.service import Service
-from dropworks_service.store import experiments, logs, states, tables
-from dropworks_service.store.database import OUTAGES
 
 LastEventId = Annotated[
     str | None, Header(description="The id of the last event received, to go on after it.")

@@ -10,7 +10,7 @@ from dropworks import checksums
 from dropworks.records import EpochMetrics
 from dropworks.schemas import Experiment, HistoryQuery, Items, Page, Status
 from dropworks.spec import ExperimentSpec
-from dropworks_service import datasets, forks
+from dropworks_service import datasets, experiments
 from dropworks_service.api import streaming
 from dropworks_service.api.dependencies import (
     Id,
@@ -22,7 +22,8 @@ from dropworks_service.api.dependencies import (
 )
 from dropworks_service.api.work import EXPERIMENTS
 from dropworks_service.errors import Conflict
-from dropworks_service.store import experiments, files, states
+from dropworks_service.experiments import files, forks
+from dropworks_service.queue import states
 
 router = APIRouter(prefix="/experiments", tags=["experiments"])
 downloads = APIRouter(prefix="/experiments", tags=["experiments"])

@@ -14,11 +14,12 @@ from fastapi.responses import StreamingResponse
 from dropworks.nested import value_at
 from dropworks.records import EpochMetrics
 from dropworks.schemas import ExportFormat, ExportQuery, Work
+from dropworks_service import experiments, history
 from dropworks_service.api import streaming
 from dropworks_service.api.dependencies import Id, TheService
 from dropworks_service.api.work import EXPERIMENTS, SWEEPS, Collection
+from dropworks_service.history import fields
 from dropworks_service.service import Service
-from dropworks_service.store import experiments, fields, history
 
 router = APIRouter()
 

@@ -8,7 +8,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from dropworks.schemas import Health, Queue
 from dropworks_service.api.dependencies import TheService
-from dropworks_service.store import cluster, jobs, queue
+from dropworks_service.queue import cluster, jobs, waiting
 
 router = APIRouter(tags=["operations"])
 public = APIRouter(tags=["operations"])
@@ -18,7 +18,7 @@ public = APIRouter(tags=["operations"])
 def get_queue(service: TheService) -> Queue:
     """What runs, who waits, and for what."""
     with service.database.read() as connection:
-        return queue.overview(connection)
+        return waiting.overview(connection)
 
 
 @public.get("/healthz", responses={503: {"model": Health, "description": "One of them is down"}})

@@ -14,8 +14,8 @@ from starlette.requests import ClientDisconnect
 from dropworks.errors import DataError, StorageError
 from dropworks.schemas import ProblemDocument
 from dropworks.spec import Problem, SpecError
+from dropworks_service.database.engine import OUTAGES
 from dropworks_service.errors import Refusal
-from dropworks_service.store.database import OUTAGES
 
 logger = logging.getLogger(__name__)
 

@@ -11,9 +11,10 @@ from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from dropworks.protocol import WORKER_API
-from dropworks_service.cluster.plan import Runner
-from dropworks_service.store import cluster, jobs, states, tables
-from dropworks_service.store.database import Database
+from dropworks_service.database import tables
+from dropworks_service.database.engine import Database
+from dropworks_service.queue import cluster, jobs, states
+from dropworks_service.queue.plan import Runner
 
 logger = logging.getLogger("dropworks_service.requests")
 router = APIRouter(tags=["operations"])

@@ -8,8 +8,9 @@ from pydantic import BaseModel
 
 from dropworks.records import EpochMetrics
 from dropworks.schemas import LogLine
+from dropworks_service import experiments
+from dropworks_service.queue import logs
 from dropworks_service.service import Service
-from dropworks_service.store import experiments, logs
 
 PAGE_ROWS = 200
 

@@ -8,7 +8,7 @@ from dropworks.schemas import HistoryQuery, Page, Status, Sweep
 from dropworks.spec import SpecError
 from dropworks.spec.configuration import within
 from dropworks.spec.sweep import Plan, SweepSpec
-from dropworks_service import datasets
+from dropworks_service import datasets, sweeps
 from dropworks_service.api.dependencies import (
     Id,
     Owner,
@@ -19,7 +19,7 @@ from dropworks_service.api.dependencies import (
 )
 from dropworks_service.api.work import SWEEPS
 from dropworks_service.service import Service
-from dropworks_service.store import deletion, sweeps
+from dropworks_service.sweeps import deletion
 
 router = APIRouter(prefix="/sweeps", tags=["sweeps"])
 

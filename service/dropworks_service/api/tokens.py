@@ -6,7 +6,7 @@ from fastapi import APIRouter, Depends, Path
 
 from dropworks.schemas import Items, NewToken, Token
 from dropworks_service.api.dependencies import TheService, require_admin
-from dropworks_service.store import tokens
+from dropworks_service.auth import tokens
 
 router = APIRouter(prefix="/tokens", tags=["tokens"], dependencies=[Depends(require_admin)])
 

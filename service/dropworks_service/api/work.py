@@ -7,9 +7,11 @@ from typing import Generic, TypeVar
 from sqlalchemy import Connection, Table
 
 from dropworks.schemas import HistoryQuery, Page, Status, Work
+from dropworks_service import experiments, history, sweeps
+from dropworks_service.database import tables
+from dropworks_service.queue import states
+from dropworks_service.queue.states import AnyRow
 from dropworks_service.service import Service
-from dropworks_service.store import experiments, history, states, sweeps, tables
-from dropworks_service.store.states import AnyRow
 
 W = TypeVar("W", bound=Work, covariant=True)
 

@@ -12,11 +12,13 @@ from dropworks.protocol import WORKER_API, Claim, ClaimRequest, Farewell, Reply,
 from dropworks.schemas import Status
 from dropworks_service.api import events
 from dropworks_service.api.dependencies import TheJob, TheService
+from dropworks_service.database import tables
+from dropworks_service.database.engine import now
 from dropworks_service.errors import Forbidden
+from dropworks_service.experiments import files
+from dropworks_service.queue import jobs, leases, states
+from dropworks_service.queue.states import AnyRow
 from dropworks_service.service import Service
-from dropworks_service.store import files, jobs, leases, states, tables
-from dropworks_service.store.database import now
-from dropworks_service.store.states import AnyRow
 
 router = APIRouter(prefix=WORKER_API, include_in_schema=False)
 

@@ -8,10 +8,10 @@ import typer
 
 from dropworks.client import Client
 from dropworks.settings import DEFAULT_PORT
-from dropworks_service import logs
+from dropworks_service.auth import login_links
+from dropworks_service.cli import server_log
 from dropworks_service.cli.connection import connect, stop_on_sigterm
 from dropworks_service.cli.terminal import AsJson, print_json, print_table, say
-from dropworks_service.pages import codes
 
 commands = typer.Typer()
 token = typer.Typer(invoke_without_command=True)
@@ -28,12 +28,14 @@ def serve(
     from dropworks_service.settings import ServerSettings
 
     settings = ServerSettings()
-    logs.configure(settings.log_format)
+    server_log.configure(settings.log_format)
     stop_on_sigterm()
     with running(settings, host, port) as service, suppress(KeyboardInterrupt):
         say(f"Dropworks is at {service.url}")
-        say(f"  Log in:         {codes.link(service.url, settings.admin_token())}")
-        say(f"                  for {codes.MINUTES} minutes; `dropworks token --link` renews it")
+        say(f"  Log in:         {login_links.link(service.url, settings.admin_token())}")
+        say(
+            f"                  for {login_links.MINUTES} minutes; `dropworks token --link` renews it"
+        )
         say("  API token:      dropworks token")
         if service.ray:
             say(f"  Ray dashboard:  {settings.ray_dashboard_url or service.ray.url}")
@@ -61,7 +63,7 @@ def print_token(
                 raise typer.BadParameter("the Ray dashboard has no link", param_hint="--link")
             with Client(patience=0) as client:
                 client.tokens()  # fails with the reason if no server would accept the link
-                secret = codes.link(client.transport.url, secret)
+                secret = login_links.link(client.transport.url, secret)
         print(secret)
 
 

@@ -1,1 +1,1 @@
-"""The Ray side of the service: starting it privately, and deciding what runs on it."""
+"""The command `python -m dropworks_service.cluster.node`."""

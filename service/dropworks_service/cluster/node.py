@@ -15,10 +15,10 @@ from typing import Annotated, Any
 import typer
 
 from dropworks.files import written_whole
-from dropworks_service.cluster.gpus import offer_gpus
-from dropworks_service.cluster.private import private_environment
-from dropworks_service.cluster.processes import Descendants
 from dropworks_service.credentials import kept_from_jobs, ray_token_file
+from dropworks_service.ray.gpus import offer_gpus
+from dropworks_service.ray.private import private_environment
+from dropworks_service.ray.processes import Descendants
 from dropworks_service.settings import ServerSettings
 
 _OBJECT_STORE_BYTES = 200 * 2**20  # neither data nor weights pass through it

@@ -15,11 +15,10 @@ from dropworks_service.api.dependencies import (
     owner_of,
     session_secrets,
 )
+from dropworks_service.auth import login_links, sessions
 from dropworks_service.errors import Forbidden
-from dropworks_service.pages import codes
 from dropworks_service.pages.rendering import render, root
 from dropworks_service.service import Service
-from dropworks_service.store import sessions
 
 router = APIRouter()
 
@@ -37,7 +36,7 @@ def form(
 def open_link(request: Request, service: TheService, code: str | None = None) -> Response:
     if code is None:
         return form(request, 200)
-    if not codes.is_valid(code, service.settings.admin_token()):
+    if not login_links.is_valid(code, service.settings.admin_token()):
         return form(request, 401, fault="This link has expired, or it is another server's.")
     return _begin(request, service, request.app.state.admin_digest, "/")
 

@@ -6,7 +6,8 @@ from dropworks.client import ApiError, handles
 from dropworks.errors import ExperimentError
 from dropworks.schemas import Status
 from dropworks.training import train
-from dropworks_service.store import experiments, states
+from dropworks_service import experiments
+from dropworks_service.queue import states
 from tests.support.servers import small
 
 DAMAGE = {

@@ -9,7 +9,7 @@ from dropworks.client import ApiError
 from dropworks.records import EpochMetrics
 from dropworks_service.api import exports
 from dropworks_service.cli import app
-from dropworks_service.store import tables
+from dropworks_service.database import tables
 from tests.support import histories
 from tests.support.servers import small
 

@@ -10,7 +10,9 @@ import pytest
 from dropworks.protocol import WORKER_API, Shape
 from dropworks.records import EpochMetrics
 from dropworks.schemas import LogLine
-from dropworks_service.store import experiments, history, jobs, logs, tables
+from dropworks_service import experiments, history
+from dropworks_service.database import tables
+from dropworks_service.queue import jobs, logs
 from tests.support import histories
 from tests.support.servers import small, until
 

@@ -11,7 +11,7 @@ import pytest
 import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
 
-from dropworks_service.store import tables
+from dropworks_service.database import tables
 from tests.support import histories
 from tests.support.servers import small
 

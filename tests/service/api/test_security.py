@@ -7,7 +7,8 @@ from sqlalchemy import select
 from dropworks.client import ApiError, Client
 from dropworks.protocol import Shape
 from dropworks.spec.documents import MAX_BYTES
-from dropworks_service.store import jobs, tables
+from dropworks_service.database import tables
+from dropworks_service.queue import jobs
 from tests.support.servers import small
 
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from dropworks.client import ApiError
-from dropworks_service.store import experiments, states
+from dropworks_service import experiments
+from dropworks_service.queue import states
 from tests.support.disks import no_file_above
 from tests.support.servers import small
 

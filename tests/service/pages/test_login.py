@@ -6,12 +6,12 @@ import httpx
 import pytest
 from sqlalchemy import update
 
-from dropworks_service.pages import codes
+from dropworks_service.auth import login_links
+from dropworks_service.database import tables
 from dropworks_service.pages.rendering import PLOTLY_URL
 from dropworks_service.pages.routes import PAGES
 from dropworks_service.server import running
 from dropworks_service.settings import ServerSettings
-from dropworks_service.store import tables
 from tests.support.servers import small
 
 QUEUE = "/api/v1/queue"
@@ -31,7 +31,7 @@ def another(tmp_path, **settings):
 
 
 def link(service):
-    return codes.link(service.url, service.settings.admin_token())
+    return login_links.link(service.url, service.settings.admin_token())
 
 
 @sqlite_only
@@ -62,14 +62,14 @@ def test_neither_the_link_nor_the_cookie_is_a_token(service, visitor):
 @sqlite_only
 def test_an_old_altered_or_foreign_link_is_refused(service, visitor, monkeypatch):
     with monkeypatch.context() as patch:
-        earlier = time.time() - codes.MINUTES * 60 - 1
+        earlier = time.time() - login_links.MINUTES * 60 - 1
         patch.setattr(time, "time", lambda: earlier)
         old = link(service)
     prolonged = re.sub(r"=\d+", "=9999999999", old)
     for url in (
         old,
         prolonged,
-        codes.link(service.url, "another"),
+        login_links.link(service.url, "another"),
         "/login?code=é",
         "/login?code=",
     ):

@@ -9,7 +9,7 @@ import pytest
 
 from dropworks.client import ApiError
 from dropworks.protocol import Shape, token_key
-from dropworks_service.store import jobs
+from dropworks_service.queue import jobs
 from dropworks_workers.runner import loop
 from tests.support.proxy import Answer
 from tests.support.servers import small, until

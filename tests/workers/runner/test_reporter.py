@@ -6,7 +6,7 @@ import pytest
 
 from dropworks.protocol import Assignment, Outcome, Shape
 from dropworks.records import Checkpoint, EpochMetrics
-from dropworks_service.store import experiments
+from dropworks_service import experiments
 from dropworks_workers.job import connect
 from dropworks_workers.runner.reporter import Reporter
 from tests.support.proxy import Answer

@@ -1,0 +1,1 @@
+"""The background threads that keep Ray running, and its Jobs in line with the queue."""

@@ -1,0 +1,27 @@
+"""Experiments: their life cycle, their forks and their files."""
+
+from dropworks_service.experiments.lifecycle import (
+    curve,
+    get,
+    present,
+    requeue_running,
+    resume,
+    resume_all,
+    stop,
+    stop_all,
+    submit,
+    submit_all,
+)
+
+__all__ = [
+    "curve",
+    "get",
+    "present",
+    "requeue_running",
+    "resume",
+    "resume_all",
+    "stop",
+    "stop_all",
+    "submit",
+    "submit_all",
+]

@@ -1,0 +1,116 @@
+"""Starting a new experiment from another's checkpoint."""
+
+from typing import Any
+
+from dropworks import checksums
+from dropworks.messages import shown
+from dropworks.nested import merged, value_at, with_value
+from dropworks.protocol import attempt_folder
+from dropworks.records import Checkpoint
+from dropworks.schemas import Status
+from dropworks.spec import ExperimentSpec, Problem, SpecError
+from dropworks_service import datasets
+from dropworks_service.database import tables
+from dropworks_service.errors import Conflict
+from dropworks_service.experiments import files, lifecycle
+from dropworks_service.experiments.idempotency import Submission
+from dropworks_service.queue import states
+from dropworks_service.queue.states import AnyRow
+from dropworks_service.service import Service
+
+_DEPENDENTS = {
+    "dropout.method": [f"dropout.{name}" for name in ("schedule", "omega", "scope", "rescale")],
+    "dropout.schedule.kind": [
+        f"dropout.schedule.{name}" for name in ("offset", "rate", "period", "otherwise")
+    ],
+    "model.freeze": ["optimizer.lr", "optimizer.last_lr_factor", "dropout.backbone"],
+    "optimizer.name": ["optimizer.lr", "optimizer.weight_decay"],
+    "optimizer.lr_schedule.kind": ["optimizer.lr_schedule.gamma", "optimizer.lr_schedule.warmup"],
+    "resources.workers": ["resources.cpus_per_worker"],
+}
+
+
+def fork(service: Service, source_id: str, submission: Submission) -> AnyRow:
+    with service.database.read() as connection:
+        if earlier := submission.earlier(connection):
+            return earlier
+        source = lifecycle.get(connection, source_id)
+    if source.checkpoint is None:
+        raise Conflict(f"{source.id} has no checkpoint to start from: submit a spec instead.")
+    start = Checkpoint.model_validate(source.checkpoint)
+    changes = {} if submission.document is None else submission.document
+    spec = changed_spec(source.spec, changes)
+    _check(source, spec, start)
+    datasets.check_named(service, [spec])
+
+    # The fork gets a copy, so that either of the two can be deleted.
+    fork_id = states.new_id(tables.experiments)
+    copy = start.model_copy(update={"key": f"{attempt_folder(fork_id, 0)}/start.safetensors"})
+    try:
+        service.storage.copy(start.key, copy.key)
+        with service.storage.open(copy.key) as file:
+            checksums.check_file(file, start.key)
+        with service.database.write() as connection:
+
+            def create() -> AnyRow:
+                can_grow = service.settings.cluster_can_grow
+                values = {"id": fork_id, "forked_from": source.id}
+                row = lifecycle.submit(
+                    connection, spec, submission.owner, can_grow=can_grow, **values
+                )
+                return lifecycle.inherit(connection, row, copy)
+
+            return submission.once(connection, create)
+    except FileNotFoundError:
+        if Status(source.status).active:
+            raise Conflict(f"{start.key} was just replaced by a newer one: try again.") from None
+        raise Conflict(f"{start.key} is not in the storage. {checksums.RETRAIN}") from None
+    except checksums.DamagedFile as damage:
+        raise Conflict(str(damage)) from None
+    finally:
+        files.prune(service.database, service.storage, fork_id)
+
+
+def changed_spec(stored: dict[str, Any], changes: Any) -> ExperimentSpec:
+    """A stored spec has its defaults filled in. Those that a change outdates are found anew."""
+    wanted, kept = merged(stored, changes), stored
+    for path, dependents in _DEPENDENTS.items():
+        if value_at(wanted, path.split(".")) != value_at(stored, path.split(".")):
+            for dependent in dependents:
+                if value_at(kept, dependent.split(".")) is not None:
+                    kept = with_value(kept, dependent, None)
+    if stored["dropout"]["method"] != (method := value_at(wanted, ["dropout", "method"])):
+        if "none" in (method, stored["dropout"]["method"]):
+            for name in ("ratios", "backbone", "views"):
+                kept = with_value(kept, f"dropout.{name}", None)
+        if method == "none":
+            kept = with_value(kept, "dropout.samples", None)
+        if stored["name"].endswith(f"-{stored['dropout']['method']}"):
+            kept = with_value(kept, "name", None)
+    if stored["dropout"]["samples"] == 1:  # with one sample, views are stored as off
+        kept = with_value(kept, "dropout.views", None)
+    return ExperimentSpec.parse(merged(kept, changes))
+
+
+def _check(source: AnyRow, spec: ExperimentSpec, start: Checkpoint) -> None:
+    before = ExperimentSpec.parse(source.spec)
+    fixed = {
+        "model.name": (before.model.name, spec.model.name),
+        "model.pretrained": (before.model.pretrained, spec.model.pretrained),
+        "training.seed": (before.training.seed, spec.training.seed),  # it chose the weights
+        **{
+            f"dataset.{name}": (value, getattr(spec.dataset, name))
+            for name, value in before.dataset.model_dump(exclude={"augment"}).items()
+        },
+    }
+    problems = [
+        Problem(field=field, value=shown(new), message=f"should stay {shown(old)} in a fork")
+        for field, (old, new) in fixed.items()
+        if old != new
+    ]
+    if spec.training.epochs <= start.epoch:
+        message = f"should be more than the {start.epoch} that the checkpoint has behind it"
+        value = shown(spec.training.epochs)
+        problems.append(Problem(field="training.epochs", value=value, message=message))
+    if problems:
+        raise SpecError(*problems)

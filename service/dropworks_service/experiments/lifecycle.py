@@ -1,0 +1,141 @@
+"""What users do to experiments: submit, read, stop, resume and fork."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, insert, literal, select
+
+from dropworks.protocol import Shape
+from dropworks.records import Checkpoint, EpochMetrics
+from dropworks.schemas import Experiment, Status
+from dropworks.spec import ExperimentSpec
+from dropworks_service.database.engine import now
+from dropworks_service.database.tables import experiments, metrics
+from dropworks_service.errors import Conflict
+from dropworks_service.queue import cluster, logs, states
+from dropworks_service.queue.states import NO_LEASE, AnyRow
+from dropworks_service.queue.waiting import Waiting
+
+# How long a runner has to stop before it is stopped by force. Where the run goes on later, it
+# has longer, since a large model's checkpoint takes a while.
+_STOP_SECONDS = {Status.CANCELLED: 10, Status.PRUNED: 10, Status.PAUSED: 60, Status.QUEUED: 60}
+
+
+def submit(
+    connection: Connection, spec: ExperimentSpec, owner: str, *, can_grow: bool, **values: Any
+) -> AnyRow:
+    """Queue an experiment, with its resources filled in from what the cluster has."""
+    capacity = cluster.read(connection).capacity
+    shape = capacity.shape_for(spec.resources, can_grow=can_grow)
+    row = _new_row(spec, owner, shape, fits=capacity.holds([shape])) | values
+    statement = insert(experiments).values(created_at=now(), **row)
+    return connection.execute(statement.returning(experiments)).one()
+
+
+def submit_all(
+    connection: Connection, specs: Sequence[ExperimentSpec], owner: str, shape: Shape, **values: Any
+) -> None:
+    """Queue experiments of one shape, which wait for nodes if the cluster can't hold it now."""
+    fits = cluster.read(connection).capacity.holds([shape])
+    rows = [_new_row(spec, owner, shape, fits=fits) | values for spec in specs]
+    connection.execute(insert(experiments).values(created_at=now()), rows)
+
+
+def _new_row(spec: ExperimentSpec, owner: str, shape: Shape, *, fits: bool) -> dict[str, Any]:
+    document = spec.model_dump(mode="json")
+    document["resources"].update(cpus_per_worker=shape.cpus, gpus_per_worker=shape.gpus)
+    return (
+        {"id": states.new_id(experiments), "status": Status.QUEUED, **shape.model_dump()}
+        | {"name": spec.name, "owner": owner, "priority": spec.priority, "spec": document}
+        | {"fits": fits, "gpus_by_default": spec.resources.gpus_per_worker is None}
+    )
+
+
+def get(connection: Connection, experiment_id: str) -> AnyRow:
+    return states.get(connection, experiments, experiment_id)
+
+
+def present(connection: Connection, rows: Sequence[AnyRow], url: str) -> list[Experiment]:
+    """Rows as the API shows them. `url` is the server's."""
+    seen = cluster.read(connection)
+    waiting = Waiting(connection, seen)
+    return [
+        Experiment.model_validate(
+            {
+                **row._mapping,
+                "status_reason": waiting.reason(row),
+                "links": seen.links(url, f"experiments/{row.id}", row.ray_job_id),
+            }
+        )
+        for row in rows
+    ]
+
+
+def curve(
+    connection: Connection, experiment_id: str, after: int = 0, limit: int | None = None
+) -> list[EpochMetrics]:
+    query = select(metrics).where(metrics.c.experiment_id == experiment_id, metrics.c.epoch > after)
+    result = connection.execute(query.order_by(metrics.c.epoch).limit(limit))
+    names = list(result.keys())
+    return [EpochMetrics.model_validate(dict(zip(names, row, strict=True))) for row in result.all()]
+
+
+def stop(connection: Connection, row: AnyRow, status: Status, reason: str) -> AnyRow:
+    """Cancel, pause, prune or requeue. A running experiment gets there when its runner stops."""
+    if status in (row.status, row.stop_as):
+        return row
+    if row.status != Status.RUNNING:
+        return states.move(connection, row, status, reason, **NO_LEASE)
+    if row.stop_as and not states.TRANSITIONS[row.stop_as]:
+        return row  # nothing overrides a cancellation
+    stop_by = now() + _STOP_SECONDS[status]
+    return states.change(connection, row, stop_as=status, stop_by=stop_by, status_reason=reason)
+
+
+def stop_all(
+    connection: Connection, which: ColumnElement[bool], status: Status, reason: str
+) -> None:
+    """Cancel, pause or prune these experiments, where they have not ended."""
+    for row in _running(connection, which):
+        stop(connection, row, status, reason)
+    states.move_experiments(connection, which, status, reason, **NO_LEASE)
+
+
+def requeue_running(connection: Connection, reason: str) -> bool:
+    """Have the runners hand their experiments back. True for as long as any still runs."""
+    for row in (rows := _running(connection)):
+        if not row.stop_as:
+            stop(connection, row, Status.QUEUED, reason)
+    return bool(rows)
+
+
+def resume(connection: Connection, row: AnyRow) -> AnyRow:
+    if row.stop_as == Status.PAUSED:  # its runner may have begun to stop, so let it finish that
+        return states.change(connection, row, stop_as=Status.QUEUED, status_reason="resumed")
+    if Status(row.status).active:
+        return row
+    if row.status != Status.PAUSED:
+        raise Conflict(f"{row.id} has ended ({row.status}): fork it, or submit its spec again.")
+    return states.move(connection, row, Status.QUEUED)
+
+
+def resume_all(connection: Connection, which: ColumnElement[bool]) -> None:
+    for row in _running(connection, which):
+        resume(connection, row)
+    states.move_experiments(connection, which, Status.QUEUED)
+
+
+def _running(connection: Connection, *where: ColumnElement[bool]) -> Sequence[AnyRow]:
+    query = select(experiments).where(experiments.c.status == Status.RUNNING, *where)
+    return connection.execute(query).all()
+
+
+def inherit(connection: Connection, fork: AnyRow, checkpoint: Checkpoint) -> AnyRow:
+    """Start a new experiment from a copy of another's checkpoint, with its metrics up to there."""
+    columns = [column for column in metrics.c if column is not metrics.c.experiment_id]
+    earlier = select(literal(fork.id), *columns).where(
+        metrics.c.experiment_id == fork.forked_from, metrics.c.epoch <= checkpoint.epoch
+    )
+    connection.execute(insert(metrics).from_select([metrics.c.experiment_id, *columns], earlier))
+    logs.write(connection, fork.id, f"Forked from {fork.forked_from} at step {checkpoint.step}")
+    return states.change(connection, fork, checkpoint=checkpoint.model_dump(), step=checkpoint.step)

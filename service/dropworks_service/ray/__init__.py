@@ -1,0 +1,1 @@
+"""Starting Ray privately, and calling its REST API."""

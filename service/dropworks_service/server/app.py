@@ -1,0 +1,84 @@
+"""The FastAPI application."""
+
+from functools import cache
+from typing import Any
+
+from fastapi import APIRouter, Depends, FastAPI
+from prometheus_client import CollectorRegistry
+from pydantic.json_schema import models_json_schema
+
+from dropworks import __version__
+from dropworks.schemas import API
+from dropworks.spec import ExperimentSpec
+from dropworks.spec.sweep import SweepSpec
+from dropworks_service.api import (
+    catalog,
+    comparisons,
+    drivers,
+    events,
+    experiments,
+    exports,
+    operations,
+    problems,
+    prometheus,
+    sweeps,
+    tokens,
+    workers,
+)
+from dropworks_service.api.dependencies import authenticate, readers_turn
+from dropworks_service.api.guard import Guard
+from dropworks_service.credentials import digest
+from dropworks_service.database import tables
+from dropworks_service.pages import routes as pages
+from dropworks_service.service import Service
+
+
+def create_app(service: Service) -> FastAPI:
+    app = FastAPI(
+        title="Dropworks",
+        summary="Which dropout method is best for your model, with error bars.",
+        version=__version__,
+        openapi_url=None,  # served below, behind the token
+    )
+    app.state.service = service
+    app.state.admin_digest = digest(service.settings.admin_token())
+    app.state.registry = CollectorRegistry()
+    app.state.registry.register(prometheus.StoreCollector(service.database))
+
+    private = APIRouter(dependencies=[Depends(authenticate)], responses=problems.RESPONSES)
+    # The turn ends with the route's function, so that sending to a slow reader holds up nobody.
+    in_turn = [Depends(readers_turn, scope="function")]
+    for router in (
+        exports.router,  # before the routes that would take "export" for an id
+        experiments.router,
+        events.router_for(tables.experiments),
+        sweeps.router,
+        events.router_for(tables.sweeps),
+        comparisons.router,
+        operations.router,
+        tokens.router,
+    ):
+        private.include_router(router, prefix=API, dependencies=in_turn)
+    private.include_router(prometheus.router, dependencies=in_turn)
+    for router in (catalog.router, experiments.downloads):  # reading a file can take minutes
+        private.include_router(router, prefix=API)
+
+    @private.get("/openapi.json", include_in_schema=False)
+    @cache
+    def get_openapi() -> dict[str, Any]:
+        # Routes read their specs themselves, to take YAML too, so FastAPI hasn't seen the models.
+        _, specs = models_json_schema(
+            [(ExperimentSpec, "validation"), (SweepSpec, "validation")],
+            ref_template="#/components/schemas/{model}",
+        )
+        document = app.openapi()
+        document["components"]["schemas"] |= specs["$defs"]
+        return document
+
+    for router in (private, operations.public, workers.router, drivers.router):
+        app.include_router(router)
+    problems.install(app)
+    pages.install(app)
+    app.add_middleware(Guard, service=service)
+    app.add_middleware(prometheus.Timing, registry=app.state.registry)
+    return app

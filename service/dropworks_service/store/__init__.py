@@ -1,1 +1,0 @@
-"""The record in SQL. Functions take a connection, so that callers own the transaction."""

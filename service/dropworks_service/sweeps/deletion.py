@@ -1,0 +1,70 @@
+"""Deleting a sweep, which is hidden at once and then removed in short transactions."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, delete, select, tuple_
+
+from dropworks.protocol import experiment_folder
+from dropworks.schemas import Status
+from dropworks.storage import Storage
+from dropworks_service.database import tables
+from dropworks_service.database.engine import Database
+from dropworks_service.database.tables import experiments, idempotency_keys, logs, metrics
+from dropworks_service.experiments import files
+from dropworks_service.queue import states
+from dropworks_service.queue.states import AnyRow
+from dropworks_service.sweeps import lifecycle
+
+_BATCH_RUNS = 100
+_BATCH_ROWS = 5000
+
+
+def delete_sweep(database: Database, storage: Storage, sweep_id: str) -> None:
+    """Delete a sweep with its experiments and their files."""
+    with database.write() as connection:
+        sweep = lifecycle.get(connection, sweep_id)
+        states.check_deletable(sweep)
+        connection.execute(delete(idempotency_keys).where(idempotency_keys.c.work_id == sweep.id))
+        sweep = states.change(connection, sweep, deleted=True)
+    while _remove_batch(database, storage, sweep):
+        pass
+
+
+def go_on(database: Database, storage: Storage) -> None:
+    """Remove one more batch of a deleted sweep, since its request may have been cut short."""
+    with database.read() as connection:
+        sweep = connection.execute(select(tables.sweeps).where(tables.sweeps.c.deleted)).first()
+    if sweep:
+        _remove_batch(database, storage, sweep)
+
+
+def _remove_batch(database: Database, storage: Storage, sweep: AnyRow) -> bool:
+    """True if there is more to remove."""
+    with database.read() as connection:
+        own = select(*experiments.c["id", "attempt", "status"]).filter_by(sweep_id=sweep.id)
+        runs = connection.execute(own.limit(_BATCH_RUNS)).all()
+    if not runs:
+        with database.write() as connection:
+            states.remove(connection, sweep)
+        return False
+    # The files go first, because nothing would lead to them once their rows are gone.
+    for run in runs:
+        if run.attempt:
+            storage.delete(experiment_folder(run.id))
+    with database.write(announce=False) as connection:
+        _remove_rows(connection, [run.id for run in runs])
+    for run in runs:
+        if run.status == Status.RUNNING:  # its runner may have saved a checkpoint meanwhile
+            files.prune(database, storage, run.id)
+    return True
+
+
+def _remove_rows(connection: Connection, ids: Sequence[str]) -> None:
+    """Delete a batch of these experiments' metrics and logs, and with the last one themselves."""
+    for table, owner in ((metrics, metrics.c.experiment_id), (logs, logs.c.work_id)):
+        keys = table.primary_key.columns
+        batch = select(*keys).where(owner.in_(ids)).limit(_BATCH_ROWS)
+        statement = delete(table).where(owner.in_(ids), tuple_(*keys).in_(batch))
+        if connection.execute(statement).rowcount == _BATCH_ROWS:
+            return
+    connection.execute(delete(experiments).where(experiments.c.id.in_(ids)))
