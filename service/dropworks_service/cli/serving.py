@@ -33,9 +33,8 @@ def serve(
     with running(settings, host, port) as service, suppress(KeyboardInterrupt):
         say(f"Dropworks is at {service.url}")
         say(f"  Log in:         {login_links.link(service.url, settings.admin_token())}")
-        say(
-            f"                  for {login_links.MINUTES} minutes; `dropworks token --link` renews it"
-        )
+        minutes = login_links.MINUTES
+        say(f"                  for {minutes} minutes; `dropworks token --link` renews it")
         say("  API token:      dropworks token")
         if service.ray:
             say(f"  Ray dashboard:  {settings.ray_dashboard_url or service.ray.url}")
