@@ -4,7 +4,7 @@ Times are seconds since 1970, by the database's clock.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from sqlalchemy import (
     JSON,
@@ -23,6 +23,7 @@ from sqlalchemy import (
     false,
 )
 from sqlalchemy.dialects.postgresql import JSONB
+from sqlalchemy.orm import DeclarativeBase, Mapped, MappedAsDataclass, mapped_column
 
 from dropworks.nested import value_at
 from dropworks.schemas import Status
@@ -39,6 +40,13 @@ metadata = MetaData(
 
 Document = JSON(none_as_null=True).with_variant(JSONB(none_as_null=True), "postgresql")
 Serial = BigInteger().with_variant(Integer(), "sqlite")
+
+
+class Row(MappedAsDataclass, DeclarativeBase, kw_only=True):
+    """A row as it was read. Statements change rows, and assigning to a field changes nothing."""
+
+    metadata = metadata
+    type_annotation_map: ClassVar = {str: Text, float: Double, dict[str, Any]: Document}
 
 
 def _work() -> list[Any]:
@@ -244,3 +252,17 @@ cluster = Table(
     Column("dashboard_url", Text),
     Column("storage_fault", Text),  # why the storage can't be written, for as long as it can't
 )
+
+
+class PluginRow(Row):
+    """The version of a plugin that new experiments get. The storage holds its file, by hash."""
+
+    __tablename__ = "plugins"
+
+    kind: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    file: Mapped[str]
+    sha256: Mapped[str]
+    plugin: Mapped[dict[str, Any]]
+    """A `dropworks.plugins.description.Plugin`."""
+    added_at: Mapped[float]
