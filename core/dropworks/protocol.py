@@ -116,7 +116,7 @@ class Search(BaseModel):
     trials: list[Trial]
 
 
-class Reading(BaseModel):
+class TrialScore(BaseModel):
     """A trial's mean over its seeds, at a rung or at its end."""
 
     epoch: int
@@ -125,7 +125,7 @@ class Reading(BaseModel):
     done: bool
 
 
-class Farewell(BaseModel):
+class RetireRequest(BaseModel):
     """A Job asks to be stopped."""
 
     fault: str | None = None

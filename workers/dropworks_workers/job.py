@@ -6,7 +6,7 @@ import time
 from typing import NoReturn
 
 from dropworks.client.transport import Transport
-from dropworks.protocol import JOB_VARIABLE, WORKER_API, Farewell, JobConfig, token_key
+from dropworks.protocol import JOB_VARIABLE, WORKER_API, JobConfig, RetireRequest, token_key
 from dropworks.schemas import Status
 from dropworks.storage import Storage
 
@@ -23,14 +23,14 @@ def connect(config: JobConfig) -> Transport:
     return Transport(config.url + WORKER_API, token, PATIENCE_SECONDS, known_address=True)
 
 
-def say_farewell(server: Transport, fault: str | None = None, *, too_large: bool = False) -> None:
-    farewell = Farewell(fault=fault, too_large=too_large)
-    server.request("POST", "/farewell", json=farewell.model_dump())
+def ask_to_retire(server: Transport, fault: str | None = None, *, too_large: bool = False) -> None:
+    request = RetireRequest(fault=fault, too_large=too_large)
+    server.request("POST", "/retire", json=request.model_dump())
 
 
 def end_as(server: Transport, status: Status) -> NoReturn:
     """End this Job so that the dashboard shows it as succeeded, failed or stopped."""
     if status not in (Status.SUCCEEDED, Status.FAILED):
-        say_farewell(server)
+        ask_to_retire(server)
         time.sleep(600)  # only Ray can mark a Job as stopped, and the dispatcher will ask it to
     sys.exit(status != Status.SUCCEEDED)

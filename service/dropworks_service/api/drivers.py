@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends
 from fastapi.concurrency import run_in_threadpool
 from sqlalchemy import Connection
 
-from dropworks.protocol import WORKER_API, Reading, Search, Trial
+from dropworks.protocol import WORKER_API, Search, Trial, TrialScore
 from dropworks.spec.space import Point
 from dropworks.spec.sweep import SweepSpec
 from dropworks_service.api.dependencies import TheJob, TheService, readers_turn
@@ -85,14 +85,16 @@ async def propose(service: TheService, sweep_id: SweepId, point: Point) -> None:
 
 
 @router.post("/trials/{number}/follow")
-async def follow(service: TheService, sweep_id: SweepId, number: int, after: int) -> Reading | None:
+async def follow(
+    service: TheService, sweep_id: SweepId, number: int, after: int
+) -> TrialScore | None:
     """Let a trial go on past the epoch `after`, and wait a while for its next reading."""
 
-    def look(connection: Connection) -> Reading | None:
+    def look(connection: Connection) -> TrialScore | None:
         sweep = _active(connection, sweep_id)
         found = trials.of(connection, sweep, _trial.number == number, _trial.role != "confirmation")
         if not found:  # the time limit came first
-            return Reading(epoch=after, score=None, prunable=False, done=True)
+            return TrialScore(epoch=after, score=None, prunable=False, done=True)
         return asha.reading(connection, SweepSpec.model_validate(sweep.spec), found[0], after)
 
     await _change(service, sweep_id, lambda at, sweep: progress.follow(at, sweep, number, after))
@@ -100,7 +102,7 @@ async def follow(service: TheService, sweep_id: SweepId, number: int, after: int
 
 
 @router.post("/trials/{number}/prune", status_code=204)
-async def prune(service: TheService, sweep_id: SweepId, number: int, at: Reading) -> None:
+async def prune(service: TheService, sweep_id: SweepId, number: int, at: TrialScore) -> None:
     def stop(connection: Connection, sweep: AnyRow) -> bool:
         found = trials.of(connection, sweep, _trial.number == number, _trial.phase == "open")
         for trial in found:

@@ -8,7 +8,7 @@ from fastapi import APIRouter, BackgroundTasks, Depends
 from fastapi.responses import StreamingResponse
 from sqlalchemy import Connection
 
-from dropworks.protocol import WORKER_API, Claim, ClaimRequest, Farewell, Reply, Report, Shape
+from dropworks.protocol import WORKER_API, Claim, ClaimRequest, Reply, Report, RetireRequest, Shape
 from dropworks.schemas import Status
 from dropworks_service.api import events
 from dropworks_service.api.dependencies import TheJob, TheService
@@ -113,12 +113,12 @@ def follow(
     return events.stream(service, job.work_id, last_event_id)
 
 
-@router.post("/farewell", status_code=204)
-async def farewell(service: TheService, job: TheJob, farewell: Farewell) -> None:
+@router.post("/retire", status_code=204)
+async def retire_job(service: TheService, job: TheJob, request: RetireRequest) -> None:
     def retire() -> None:
         with service.database.write() as connection:
-            jobs.retire(connection, job.id, farewell.fault)
-            if farewell.too_large:
+            jobs.retire(connection, job.id, request.fault)
+            if request.too_large:
                 leases.fail_too_large(connection, Shape.model_validate(job))
 
     await run_sync(retire, limiter=service.lanes.runners)

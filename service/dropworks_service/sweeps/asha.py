@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, func, select
 
 from dropworks.comparison.table import plain
-from dropworks.protocol import Reading
+from dropworks.protocol import TrialScore
 from dropworks.schemas import Status
 from dropworks.spec.sweep import SweepSpec
 from dropworks_service import experiments
@@ -20,7 +20,9 @@ _trial, _run = tables.trials.c, tables.experiments.c
 _JUDGED = _trial.role == "search", _trial.phase == "open"
 
 
-def reading(connection: Connection, spec: SweepSpec, trial: AnyRow, after: int) -> Reading | None:
+def reading(
+    connection: Connection, spec: SweepSpec, trial: AnyRow, after: int
+) -> TrialScore | None:
     """The trial at its first rung past the epoch `after`, or at its end. None until it is there."""
     if rung := _next_rung(spec, trial, after):
         lost = Status.FAILED, Status.CANCELLED
@@ -28,14 +30,16 @@ def reading(connection: Connection, spec: SweepSpec, trial: AnyRow, after: int) 
         if runs and all(run.epochs >= rung for run in runs):
             undecided = trial.role == "search" and trial.phase == "open" and trial.cleared < rung
             score = _score(connection, spec, runs, rung)
-            return Reading(epoch=rung, score=score, prunable=undecided, done=False)
+            return TrialScore(epoch=rung, score=score, prunable=undecided, done=False)
     if trial.phase != "ended":
         return None
     final = trial.score if trial.standing == "complete" else None
-    return Reading(epoch=trial.spec["training"]["epochs"], score=final, prunable=False, done=True)
+    return TrialScore(
+        epoch=trial.spec["training"]["epochs"], score=final, prunable=False, done=True
+    )
 
 
-def prune(connection: Connection, spec: SweepSpec, trial: AnyRow, at: Reading) -> None:
+def prune(connection: Connection, spec: SweepSpec, trial: AnyRow, at: TrialScore) -> None:
     standing = f"{spec.objective} {plain(at.score, spec.objective)} at epoch {at.epoch}"
     trials.prune(connection, [trial.id], f"{standing} was in the worse half")
     trials.change(connection, trial, score=at.score, cleared=at.epoch)

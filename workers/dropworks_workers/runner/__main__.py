@@ -10,7 +10,7 @@ from ray.train.v2._internal.exceptions import InsufficientClusterResourcesError
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.train.v2.api.exceptions import TrainingFailedError
 
-from dropworks_workers.job import connect, job_config, say_farewell
+from dropworks_workers.job import ask_to_retire, connect, job_config
 from dropworks_workers.runner.group import GroupConfig, enter
 
 _FAULT_LENGTH = 300
@@ -43,7 +43,7 @@ def main() -> None:
             print(error, file=sys.stderr)
             cause = getattr(error, "controller_failure", None)
             too_large = isinstance(cause, InsufficientClusterResourcesError)
-            say_farewell(connect(config), _fault(str(error)), too_large=too_large)
+            ask_to_retire(connect(config), _fault(str(error)), too_large=too_large)
             sys.exit(1)
 
 

@@ -7,7 +7,7 @@ import traceback
 from typing import TextIO
 
 from dropworks_workers import follower
-from dropworks_workers.job import connect, job_config, say_farewell
+from dropworks_workers.job import ask_to_retire, connect, job_config
 
 
 def main() -> None:
@@ -31,7 +31,7 @@ def _drive(log: TextIO) -> None:
     except Exception as error:
         traceback.print_exc(file=log)
         try:
-            say_farewell(server, str(error).strip().rpartition("\n")[2] or type(error).__name__)
+            ask_to_retire(server, str(error).strip().rpartition("\n")[2] or type(error).__name__)
         finally:
             os._exit(1)
 

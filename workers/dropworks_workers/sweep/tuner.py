@@ -10,7 +10,7 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
-from dropworks.protocol import Reading, Search
+from dropworks.protocol import Search, TrialScore
 from dropworks.spec.sweep import SweepSpec
 from dropworks_workers.sweep.trial import QueuedTrial, server
 
@@ -106,5 +106,5 @@ class Pruner(tune.Callback):
         self, iteration: int, trials: list[Trial], trial: Trial, **_: Any
     ) -> None:
         if trial.last_result["prunable"]:
-            reading = Reading.model_validate(trial.last_result).model_dump()
+            reading = TrialScore.model_validate(trial.last_result).model_dump()
             server().request("POST", f"/sweep/trials/{trial.config['number']}/prune", json=reading)
