@@ -1,1 +1,1 @@
-"""Dropworks beside what users would pick instead. `python -m benchmarks --help` lists them."""
+"""Dropworks timed against its alternatives. `python -m benchmarks --help` lists the benchmarks."""

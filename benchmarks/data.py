@@ -29,7 +29,7 @@ from dropworks.storage import Storage
 
 BATCH = 100
 CASES = [
-    # files, their size, the side that they are resized to
+    # The number of files, their size in pixels, and the side that they are resized to.
     (10_000, (32, 32), 32),
     (2_000, (500, 375), 256),
     (300, (1600, 1200), 256),
@@ -61,21 +61,21 @@ def epoch(split: Split) -> None:
 
 
 def compare(root: Path, side: int) -> None:
-    storage, later = Storage(root / "storage"), {}
+    storage, later_epochs = Storage(root / "storage"), {}
     fields = {"validation": 0, "fit": "crop", "augment": {"crop": False}}
     spec = DatasetSpec.parse({"name": "photos", **fields})
     steps = [transforms.Resize(side), transforms.CenterCrop(side), transforms.PILToTensor()]
 
-    def theirs() -> float:
+    def with_torchvision() -> float:
         began = time.perf_counter()
         folder = ImageFolder(root / "photos/train", transforms.Compose(steps))
         workers = {"num_workers": torch.get_num_threads(), "persistent_workers": True}
         drain(loader := DataLoader(folder, BATCH, shuffle=True, **workers))
         seconds = time.perf_counter() - began
-        later["torchvision"] = partial(drain, loader)
+        later_epochs["torchvision"] = partial(drain, loader)
         return seconds
 
-    def ours(name: str, disk_share: float) -> float:
+    def with_dropworks(name: str, disk_share: float) -> float:
         loading.forget()
         shutil.rmtree(storage.location, ignore_errors=True)
         began = time.perf_counter()
@@ -85,27 +85,31 @@ def compare(root: Path, side: int) -> None:
             )
         epoch(data.train)
         seconds = time.perf_counter() - began
-        later[name] = partial(epoch, data.train)
+        later_epochs[name] = partial(epoch, data.train)
         return seconds
 
-    first = {
-        "torchvision": theirs,
-        "with a cache": partial(ours, "with a cache", cache.DISK_SHARE),
-        "with no room for a cache": partial(ours, "with no room for a cache", 0),
+    first_epochs = {
+        "torchvision": with_torchvision,
+        "with a cache": partial(with_dropworks, "with a cache", cache.DISK_SHARE),
+        "with no room for a cache": partial(with_dropworks, "with no room for a cache", 0),
     }
-    for title, contestants in (("first epoch, from nothing", first), ("later epochs", later)):
+    for title, contestants in (
+        ("first epoch, from nothing", first_epochs),
+        ("later epochs", later_epochs),
+    ):
         print(f" {title}")
         timings = side_by_side(contestants, rounds=3, warm_up=False)
         baseline = timings.pop("torchvision")
         for name, timing in timings.items():
-            target = "2x" if contestants is later and name == "with a cache" else "1x"
+            target = "2x" if contestants is later_epochs and name == "with a cache" else "1x"
             report(f"speed against torchvision, {name}", baseline / timing, target)
 
 
 def main() -> None:
     for count, size, side in CASES:
         print(f"{count:,} JPEGs of {size[0]}x{size[1]}, to {side}x{side}")
-        # These sets would fit in memory, and the point is one that doesn't.
+        # These sets would fit in memory, but the benchmark measures streaming. So the memory budget
+        # is patched to 0, which is what `int()` returns.
         with tempfile.TemporaryDirectory() as root, patch.object(loading, "memory_budget", int):
             write_jpegs(Path(root, "photos"), count, size)
             compare(Path(root), side)

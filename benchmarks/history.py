@@ -1,6 +1,7 @@
-"""The history through REST: 100,000 experiments on both databases, and 10,000 beside MLflow.
+"""The history through REST: 100,000 experiments on both databases, and 10,000 against MLflow.
 
-MLflow takes part if `MLFLOW` names its program, installed in an environment of its own.
+MLflow is included if the variable `MLFLOW` holds the path of an `mlflow` executable, which should
+be installed in a separate environment.
 """
 
 import multiprocessing
@@ -93,7 +94,11 @@ def first_id() -> str:
 
 
 def fill(url: str, count: int) -> None:
-    """No planner gets statistics, and the last sixth is as unvacuumed as autovacuum allows."""
+    """Fill a database under unfavourable conditions for its query planner.
+
+    ANALYZE is never run, so the planner has no statistics. On PostgreSQL the last sixth of the rows
+    stays unvacuumed, which is about the most that autovacuum would leave.
+    """
     database = Database(url)
     migrate(database)
 
@@ -122,24 +127,24 @@ def _serve(url: str, pipe: Connection) -> None:
 
 @contextmanager
 def serving(url: str) -> Iterator[httpx.Client]:
-    """The API in a process of its own."""
+    """Run the API in a separate process, and yield a client for it."""
     context = multiprocessing.get_context("spawn")
-    ours, theirs = context.Pipe()
-    server = context.Process(target=_serve, args=(url, theirs))
+    parent_end, child_end = context.Pipe()
+    server = context.Process(target=_serve, args=(url, child_end))
     server.start()
-    theirs.close()
-    address, token = ours.recv()
+    child_end.close()
+    address, token = parent_end.recv()
     headers = {"Authorization": f"Bearer {token}"}
     try:
         with httpx.Client(base_url=f"{address}/api/v1", headers=headers, timeout=60) as http:
             yield http
     finally:
-        ours.send(None)
+        parent_end.send(None)
         server.join()
 
 
 def _pages(http: httpx.Client, filter: str, order_by: str) -> Iterator[httpx.Response]:
-    """The first three pages of 50, again and again."""
+    """Cycle endlessly through the first three pages of 50 results."""
     while True:
         query = {"filter": filter, "order_by": order_by}
         for _ in range(3):
@@ -147,11 +152,13 @@ def _pages(http: httpx.Client, filter: str, order_by: str) -> Iterator[httpx.Res
             query["page_token"] = response.json()["next_page_token"] or ""
 
 
-def _latency(label: str, ask: Callable[[], httpx.Response], times: int, target: int) -> None:
-    ask()
-    spans = [1000 * ask().raise_for_status().elapsed.total_seconds() for _ in range(times)]
-    p95 = quantiles(spans, n=20, method="inclusive")[-1]
-    report(label, f"median {median(spans):5.1f} ms, p95 {p95:5.1f} ms", f"under {target} ms")
+def _latency(label: str, request: Callable[[], httpx.Response], times: int, target: int) -> None:
+    request()
+    milliseconds = [
+        1000 * request().raise_for_status().elapsed.total_seconds() for _ in range(times)
+    ]
+    p95 = quantiles(milliseconds, n=20, method="inclusive")[-1]
+    report(label, f"median {median(milliseconds):5.1f} ms, p95 {p95:5.1f} ms", f"under {target} ms")
 
 
 def at_scale(http: httpx.Client) -> None:
@@ -162,18 +169,18 @@ def at_scale(http: httpx.Client) -> None:
     _latency(f"a curve of {EPOCHS:,} epochs", curve, 40, 50)
 
 
-def _discarded(ask: Callable[[], list]) -> None:
-    ask()
+def _call_and_discard(request: Callable[[], list]) -> None:
+    request()
 
 
-def _race(label: str, ours: Callable[[], list], theirs: Callable[[], list]) -> None:
+def _compare(label: str, ours: Callable[[], list], theirs: Callable[[], list]) -> None:
     assert ours() == theirs() != [], f"the answers to {label!r} differ"
     contestants = {
-        f"{label}: Dropworks": partial(_discarded, ours),
-        f"{label}: MLflow": partial(_discarded, theirs),
+        f"{label}: Dropworks": partial(_call_and_discard, ours),
+        f"{label}: MLflow": partial(_call_and_discard, theirs),
     }
-    mine, other = side_by_side(contestants, rounds=5, warm_up=False).values()
-    report(f"{label}: as fast", other / mine, "2x")
+    our_time, their_time = side_by_side(contestants, rounds=5, warm_up=False).values()
+    report(f"{label}: as fast", their_time / our_time, "2x")
 
 
 def beside_mlflow(http: httpx.Client, mlflow: httpx.Client) -> None:
@@ -181,7 +188,7 @@ def beside_mlflow(http: httpx.Client, mlflow: httpx.Client) -> None:
         return [item["name"] for item in next(_pages(http, filter, order_by)).json()["items"]]
 
     for label, (ours, theirs) in PAIRED.items():
-        _race(label, partial(names, *ours), partial(history_mlflow.names, mlflow, *theirs))
+        _compare(label, partial(names, *ours), partial(history_mlflow.names, mlflow, *theirs))
 
     def curves(*keys: str) -> list[list[float]]:
         epochs = http.get(path).json()["items"]
@@ -189,7 +196,7 @@ def beside_mlflow(http: httpx.Client, mlflow: httpx.Client) -> None:
 
     path = f"/experiments/{(run := first_id())}/metrics"
     for label, keys in (("all curves", history_mlflow.CURVES), ("one curve", ["val_error"])):
-        _race(label, partial(curves, *keys), partial(history_mlflow.curves, mlflow, run, *keys))
+        _compare(label, partial(curves, *keys), partial(history_mlflow.curves, mlflow, run, *keys))
 
 
 def main() -> None:

@@ -39,12 +39,12 @@ def serving(program: str, folder: Path) -> Iterator[httpx.Client]:
     try:
         with httpx.Client(base_url=f"http://127.0.0.1:{port}/api/2.0/mlflow", timeout=60) as http:
 
-            def answers() -> httpx.Response | None:
+            def probe() -> httpx.Response | None:
                 assert server.poll() is None, f"{' '.join(command)} ended"
                 with suppress(httpx.TransportError):
                     return http.get("/experiments/get", params={"experiment_id": "0"})
 
-            until(answers).raise_for_status()
+            until(probe).raise_for_status()
             yield http
     finally:
         os.killpg(server.pid, signal.SIGTERM)
@@ -52,14 +52,18 @@ def serving(program: str, folder: Path) -> Iterator[httpx.Client]:
 
 
 def fill(folder: Path, runs: Iterable[dict[str, Any]], curve: Iterable[dict[str, Any]]) -> None:
-    """The spec becomes parameters, the summary metrics, and the tags and the environment tags."""
+    """Write runs straight into MLflow's tables.
+
+    Each spec becomes parameters, each summary becomes metrics, and both the tags and the
+    environment become tags.
+    """
     with closing(sqlite3.connect(folder / "mlflow.db")) as database, database:
 
         def add(table: str, columns: str, rows: Iterable[tuple[Any, ...]]) -> None:
-            marks = ", ".join("?" for _ in columns.split(", "))
-            database.executemany(f"INSERT INTO {table} ({columns}) VALUES ({marks})", rows)
+            placeholders = ", ".join("?" for _ in columns.split(", "))
+            database.executemany(f"INSERT INTO {table} ({columns}) VALUES ({placeholders})", rows)
 
-        points = "run_uuid, key, value, step, timestamp, is_nan"
+        metric_columns = "run_uuid, key, value, step, timestamp, is_nan"
         for run in runs:
             id, end = run["id"], run["finished_at"] and int(run["finished_at"] * 1000)
             about = run["name"], run["owner"], _STATUSES.get(run["status"], "KILLED")
@@ -74,15 +78,20 @@ def fill(folder: Path, runs: Iterable[dict[str, Any]], curve: Iterable[dict[str,
                 rows = [(id, key, str(value)) for key, value in flattened(values).items()]
                 add(table, "run_uuid, key, value", rows)
             results = [(id, *pair, 0, 0, False) for pair in flattened(run["summary"] or {}).items()]
-            add("latest_metrics", points, results)
+            add("latest_metrics", metric_columns, results)
         for each in curve:
             id, epoch = each["experiment_id"], each["epoch"]
-            add("metrics", points, [(id, key, each[key], epoch, epoch, False) for key in CURVES])
-        database.execute("ANALYZE")  # some of its searches are many times slower without
+            add(
+                "metrics",
+                metric_columns,
+                [(id, key, each[key], epoch, epoch, False) for key in CURVES],
+            )
+        # Without planner statistics, some of MLflow's searches are many times slower.
+        database.execute("ANALYZE")
 
 
 def names(http: httpx.Client, filter: str, order_by: str) -> list[str]:
-    """Of the first page of 50."""
+    """The names of the runs on the first page of 50 results."""
     query = {"experiment_ids": ["0"], "max_results": 50, "filter": filter}
     response = http.post("/runs/search", json=query | {"order_by": [order_by] if order_by else []})
     return [run["info"]["run_name"] for run in response.raise_for_status().json()["runs"]]
@@ -90,5 +99,5 @@ def names(http: httpx.Client, filter: str, order_by: str) -> list[str]:
 
 def curves(http: httpx.Client, run: str, *keys: str) -> list[list[float]]:
     queries = [{"run_id": run, "metric_key": key, "max_results": 25_000} for key in keys]
-    answers = [http.get("/metrics/get-history", params=query).json() for query in queries]
-    return [[point["value"] for point in answer["metrics"]] for answer in answers]
+    responses = [http.get("/metrics/get-history", params=query).json() for query in queries]
+    return [[point["value"] for point in answer["metrics"]] for answer in responses]

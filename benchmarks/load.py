@@ -39,7 +39,7 @@ SWEEPS = [(100, 100), (2000, 5)]
 
 
 class Peaks:
-    """The highest value of each probe, which a thread of its own calls while a block lasts."""
+    """The highest value of each probe. A thread polls the probe while the `of` block runs."""
 
     def __init__(self) -> None:
         self.highest: dict[str, float] = defaultdict(float)
@@ -93,7 +93,7 @@ def _serve(settings: ServerSettings, port: int) -> None:
 
 
 async def _follow(port: int, request: str) -> None:
-    """Open the streams. Half of them read all they get, and the others never read."""
+    """Open the event streams. Half of the clients read everything, and the others never read."""
 
     async def stream(reads: bool) -> None:
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
@@ -144,8 +144,8 @@ def _streams(settings: ServerSettings) -> None:
     report("Longest report", f"{peaks.highest['report']:.2f} s")
 
 
-def _settle(service: Service, sweep: SweepHandle) -> None:
-    """Do the database's part of the dispatcher's ticks, until one leaves the sweep as it was."""
+def _tick_until_stable(service: Service, sweep: SweepHandle) -> None:
+    """Repeat the database work of a dispatcher tick until the sweep stops changing."""
     before = None
     while before != (before := sweep.get().model_dump(exclude={"status_reason"})):
         with service.database.write() as connection:
@@ -163,16 +163,16 @@ def _sweeps(
         with peaks.of("submission", timed_report):
             sweep = client.submit(wide_sweep(points, seeds, **fields))
         with peaks.of("ticks that queue its trials", timed_report):
-            _settle(service, sweep)
+            _tick_until_stable(service, sweep)
         return sweep
 
     sweep = queued()
-    for steer in (sweep.pause, sweep.resume):
-        with peaks.of(steer.__name__, timed_report):
-            steer()
+    for action in (sweep.pause, sweep.resume):
+        with peaks.of(action.__name__, timed_report):
+            action()
     while succeed_all(service.database, sweep):
         with peaks.of("ticks that end trials and plan the confirmation", timed_report):
-            _settle(service, sweep)
+            _tick_until_stable(service, sweep)
     with peaks.of("verdict", timed_report):
         assert stage.driver(sweep).request("POST", "/conclude").json()
     with peaks.of("deletion", timed_report):

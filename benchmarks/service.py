@@ -19,7 +19,7 @@ TEN_EPOCHS = small(training={"epochs": 10})
 LONG_SECONDS = 60
 
 
-def _ours(server: Server, spec: dict, first_steps: list[float]) -> None:
+def _run_on_dropworks(server: Server, spec: dict, first_steps: list[float]) -> None:
     began, stepped = time.perf_counter(), False
     for event in server.client.submit(spec).events():
         if isinstance(event, Experiment) and event.step and not stepped:
@@ -28,19 +28,23 @@ def _ours(server: Server, spec: dict, first_steps: list[float]) -> None:
     assert event.status == "succeeded", event.status_reason
 
 
-def _stock(server: Server, first_steps: list[float]) -> None:
+def _run_on_stock_ray(server: Server, first_steps: list[float]) -> None:
     dashboard = next(server.client.experiments()).links.dashboard.partition("/#")[0]
     ray = RayApi(dashboard, (server.home / "ray/.ray/auth_token").read_text())
-    job, mark, began = f"stock-{secrets.token_hex(4)}", server.home / "first-step", time.time()
-    command = [sys.executable, str(Path(__file__).with_name("stock_job.py")), str(mark)]
+    job, first_step_file, began = (
+        f"stock-{secrets.token_hex(4)}",
+        server.home / "first-step",
+        time.time(),
+    )
+    command = [sys.executable, str(Path(__file__).with_name("stock_job.py")), str(first_step_file)]
     ray.submit(job, job, shlex.join(command), {})
     until(lambda: ray.state(job).ended)
     assert ray.state(job).status == "SUCCEEDED", ray.state(job).message
-    first_steps.append(float(mark.read_text()) - began)
+    first_steps.append(float(first_step_file.read_text()) - began)
 
 
-def _settled(run):
-    """Time `run` once the dashboard's Job for the experiment before it has come and gone."""
+def _after_pause(run):
+    """Time `run` after a pause, in which the previous experiment's dashboard Job finishes."""
 
     def contestant() -> float:
         time.sleep(6)
@@ -53,12 +57,16 @@ def _settled(run):
 
 def _short_jobs(server: Server) -> None:
     ours, stock = [], []
-    _ours(server, TEN_EPOCHS, ours)
+    _run_on_dropworks(server, TEN_EPOCHS, ours)
     report("Submit to first step, cold runner", f"{ours.pop():.1f} s")
     timings = side_by_side(
         {
-            "10 epochs of digits, warm runner": _settled(lambda: _ours(server, TEN_EPOCHS, ours)),
-            "10 epochs of digits, stock Ray": _settled(lambda: _stock(server, stock)),
+            "10 epochs of digits, warm runner": _after_pause(
+                lambda: _run_on_dropworks(server, TEN_EPOCHS, ours)
+            ),
+            "10 epochs of digits, stock Ray": _after_pause(
+                lambda: _run_on_stock_ray(server, stock)
+            ),
         },
         rounds=3,
         warm_up=False,
@@ -89,7 +97,10 @@ def _long_spec(threads: int, epochs: int) -> dict:
 
 
 def _long_job(threads: int) -> None:
-    """Bare `train` runs with no server up, so that Ray's idling counts against the service."""
+    """Compare a long job through the service with a direct call of `train`.
+
+    The direct call runs with no server up, so that Ray's idle CPU use counts against the service.
+    """
     probe = _long_spec(threads, 4)
     spec = _long_spec(
         threads, round(LONG_SECONDS / median(e.seconds for e in train(probe).metrics))
@@ -97,8 +108,8 @@ def _long_job(threads: int) -> None:
 
     def served() -> float:
         with tempfile.TemporaryDirectory() as home, Server(home) as server:
-            _ours(server, _long_spec(threads, 1), [])
-            return _settled(lambda: _ours(server, spec, []))()
+            _run_on_dropworks(server, _long_spec(threads, 1), [])
+            return _after_pause(lambda: _run_on_dropworks(server, spec, []))()
 
     def bare() -> None:
         train(spec)

@@ -19,7 +19,8 @@ from torch import nn
 
 
 class Ungrouped(TorchConfig):
-    backend_cls = Backend  # one worker needs no group, whose store listens beyond loopback
+    # One worker needs no process group, and a group's store would listen beyond loopback.
+    backend_cls = Backend
 
 
 def loop(config) -> None:
@@ -40,7 +41,8 @@ def loop(config) -> None:
 
 
 if __name__ == "__main__":
-    ray.init(address=os.environ["RAY_ADDRESS"])  # only a Job has it, so this never starts a Ray
+    # Only a Ray Job has RAY_ADDRESS, so this joins an existing Ray and never starts one.
+    ray.init(address=os.environ["RAY_ADDRESS"])
     with tempfile.TemporaryDirectory() as folder:
         TorchTrainer(
             loop,

@@ -1,7 +1,7 @@
-"""A sweep of 48 short trials, beside stock Ray Tune on the same two CPUs.
+"""A sweep of 48 short trials, against stock Ray Tune on the same two CPUs.
 
-Dropworks always trains. Stock trials do the same training, or only sleep for as long, which spares
-them torch and leaves both CPUs to Tune. Ray is already up when each clock starts.
+Dropworks' trials always train. Stock trials either do the same training, or only sleep for as long,
+which avoids importing torch and leaves both CPUs to Tune. Ray is already up when each clock starts.
 """
 
 import os
@@ -22,7 +22,7 @@ TRIALS, EPOCHS, EPOCH_SECONDS, CPUS = 48, 3, 0.2, 2
 
 
 def _sized_spec(home: str) -> dict:
-    """An mlp on as many digits as make an epoch take 0.2 s on one thread."""
+    """A spec for an mlp, with `train_limit` tuned so that an epoch takes 0.2 s on one thread."""
     from dropworks.training import train
 
     spec = small(training={"epochs": EPOCHS, "batch_size": 2}, dataset={"train_limit": 400})
@@ -34,7 +34,7 @@ def _sized_spec(home: str) -> dict:
     return spec
 
 
-def _ours(server: Server, base: dict, runners: str) -> float:
+def _run_on_dropworks(server: Server, base: dict, runners: str) -> float:
     rates = [(index + 1) * 1e-5 for index in range(TRIALS)]
     spec = {
         "base": base,
@@ -79,14 +79,16 @@ def _over_train(config) -> None:
     from ray.tune.integration.ray_train import TuneReportCallback
 
     class Ungrouped(TorchConfig):
-        backend_cls = Backend  # one worker needs no group, whose store listens beyond loopback
+        # One worker needs no process group, and a group's store would listen beyond loopback.
+        backend_cls = Backend
 
     name, callbacks = f"train-{config['index']}", [TuneReportCallback()]
     run = train.RunConfig(name=name, storage_path=config["home"], callbacks=callbacks)
     TorchTrainer(lambda: _sleep(None, train.report), torch_config=Ungrouped(), run_config=run).fit()
 
 
-# Each way's trainable, its number of trials, and whether it reuses actors and drops the loggers.
+# For each variant of stock Tune: its trainable, its number of trials, and whether it reuses actors
+# and turns off the default loggers.
 STOCK = {
     "Function trainables, training": (_train, 12, False),
     "reuse_actors, training": (_train, TRIALS, True),
@@ -96,7 +98,7 @@ STOCK = {
 }
 
 
-def _stock(ways: dict, spec: dict, home: str) -> list[float]:
+def _run_on_stock_tune(variants: dict, spec: dict, home: str) -> list[float]:
     for stream in (1, 2):  # Tune prints its tables whatever `verbose` is
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     with private_ray(Path(home), cpus=CPUS):
@@ -107,7 +109,8 @@ def _stock(ways: dict, spec: dict, home: str) -> list[float]:
         def timed(trainable, trials: int, reuse: bool) -> float:
             os.environ["TUNE_DISABLE_AUTO_CALLBACK_LOGGERS"] = str(int(reuse))
             options = {"reuse_actors": reuse}
-            if trainable is _over_train:  # with a CPU for each trial, no worker would ever start
+            # If each trial held a CPU, none would be left for its Train worker to start on.
+            if trainable is _over_train:
                 trainable = tune.with_resources(trainable, {"cpu": 0, "memory": 1e6})
                 options["max_concurrent_trials"] = CPUS
             began = time.perf_counter()
@@ -120,11 +123,11 @@ def _stock(ways: dict, spec: dict, home: str) -> list[float]:
             assert (len(results), results.errors) == (trials, [])
             return time.perf_counter() - began
 
-        return [timed(*way) for way in ways.values()]
+        return [timed(*variant) for variant in variants.values()]
 
 
-def _apart(function, *arguments, copies: int = 1):
-    """In new processes, which have imported neither Ray nor torch."""
+def _in_new_processes(function, *arguments, copies: int = 1):
+    """Call a function in fresh processes, which have imported neither Ray nor torch."""
     with ProcessPoolExecutor(copies, get_context("spawn")) as pool:
         return [pool.submit(function, *arguments) for _ in range(copies)][-1].result()
 
@@ -132,10 +135,14 @@ def _apart(function, *arguments, copies: int = 1):
 def main() -> None:
     report("Ideal", f"{TRIALS * EPOCHS * EPOCH_SECONDS / CPUS:.1f} s")
     with tempfile.TemporaryDirectory() as home:
-        spec = _apart(_sized_spec, home, copies=CPUS)  # two trainings at once slow each other
+        # Calibrate with one training on each CPU, as in the sweep, since they slow each other.
+        spec = _in_new_processes(_sized_spec, home, copies=CPUS)
         with Server(Path(home, "server"), cpus=CPUS) as server:
-            cold, warm = _ours(server, spec, "cold"), _ours(server, spec, "warm")
-        stock = _apart(_stock, STOCK, spec, home)
+            cold, warm = (
+                _run_on_dropworks(server, spec, "cold"),
+                _run_on_dropworks(server, spec, "warm"),
+            )
+        stock = _in_new_processes(_run_on_stock_tune, STOCK, spec, home)
     for (name, (_, trials, _)), seconds in zip(STOCK.items(), stock, strict=True):
         scaled = seconds * TRIALS / trials
         speeds = f"ours for each trial: {scaled / cold:.2f}x cold, {scaled / warm:.2f}x warm"

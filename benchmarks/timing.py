@@ -1,4 +1,4 @@
-"""Side-by-side timing. Contestants take turns, so a drift in the machine hits them alike."""
+"""Side-by-side timing. Contestants take turns, so drift in the machine's speed affects all."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import median
 
 Contestant = Callable[[], float | None]
-"""Does one round. It may give the seconds that count; otherwise the whole call is timed."""
+"""Runs one round. It may return the seconds to count; otherwise the whole call is timed."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Ratio:
 @dataclass(frozen=True)
 class Timing:
     warm_up: float | None
-    """The whole of a first round, which counts in nothing else."""
+    """The duration of the warm-up round, which is left out of `rounds`."""
     rounds: list[float]
 
     def __truediv__(self, other: "Timing") -> Ratio:
@@ -31,9 +31,9 @@ class Timing:
         )
 
     def __str__(self) -> str:
-        spread = f"{_shown(min(self.rounds))} to {_shown(max(self.rounds))}"
-        warm_up = "" if self.warm_up is None else f", warm-up round {_shown(self.warm_up)}"
-        return f"{_shown(median(self.rounds))} ({spread}){warm_up}"
+        spread = f"{_format_seconds(min(self.rounds))} to {_format_seconds(max(self.rounds))}"
+        warm_up = "" if self.warm_up is None else f", warm-up round {_format_seconds(self.warm_up)}"
+        return f"{_format_seconds(median(self.rounds))} ({spread}){warm_up}"
 
 
 def side_by_side(
@@ -62,5 +62,5 @@ def _timed(run: Contestant) -> tuple[float, float | None]:
     return time.perf_counter() - began, counted
 
 
-def _shown(seconds: float) -> str:
+def _format_seconds(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"

@@ -14,7 +14,7 @@ from torch import distributed
 
 @contextmanager
 def worker_group(size: int, folder: Path) -> Iterator[Callable[..., list[Any]]]:
-    """Gives a function that makes one call on every worker, for their results or exceptions."""
+    """Yield a function that runs one call on every worker and returns each result or exception."""
     context, store = multiprocessing.get_context("spawn"), str(folder / "rendezvous")
 
     def on_all(function: Callable[..., Any], *arguments: Any, **options: Any) -> list[Any]:

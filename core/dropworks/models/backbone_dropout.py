@@ -1,4 +1,4 @@
-"""The dropout that a timm backbone or a plugin's network brings along, apart from our sites."""
+"""The dropout that a timm backbone or a plugin's network already has, outside our sites."""
 
 from contextlib import ExitStack
 from typing import Literal, NamedTuple
@@ -13,11 +13,12 @@ _DROPOUT_LAYERS = (
     *(nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d),
     *(nn.AlphaDropout, nn.FeatureAlphaDropout),
 )
-# By class name, so that neither timm nor torchvision is imported for another library's model.
+# The attribute that holds each drop-path layer's ratio. Layers are matched by class name, so that
+# checking one library's model never imports the other library.
 _DROP_PATH_RATIOS = {"DropPath": "drop_prob", "StochasticDepth": "p"}
 
 
-class _Draw(NamedTuple):
+class _RandomModule(NamedTuple):
     """A module whose own forward pass drew random numbers."""
 
     module: nn.Module
@@ -26,27 +27,27 @@ class _Draw(NamedTuple):
 
 
 def set_backbone_dropout(network: Network, ratio: float | Literal["auto"], images: Tensor) -> None:
-    """Set the trunk's own dropout, and turn off all that would add to the dropout under study.
+    """Set the trunk's built-in dropout, and turn off any that would add to the studied dropout.
 
-    Dropout takes many forms, some of them inside a `forward`. So a trial on `images` finds the
-    modules that draw random numbers, and those to be turned off are kept in evaluation mode.
+    Dropout takes many forms, including calls inside a `forward`. So a trial pass on `images` finds
+    the modules that draw random numbers, and those to be turned off are kept in evaluation mode.
     """
     sites = {site.module for site in network.sites if _is_dropout(site.module)}
     changed = _set_ratios(network.trunk, ratio) if ratio != "auto" and ratio > 0 else None
     network.keep_in_eval([*sites, *filter(_is_dropout, network.head.modules())])
-    draws = _draws(network, images)
-    off = [
+    random_modules = _random_modules(network, images)
+    turned_off = [
         module
-        for module, is_last in draws
+        for module, is_last in random_modules
         if ratio == 0 or (is_last and type(module).__name__ not in _DROP_PATH_RATIOS)
     ]
-    network.keep_in_eval(off)
-    if ratio == 0 and draws and (remaining := _draws(network, images)):
+    network.keep_in_eval(turned_off)
+    if ratio == 0 and random_modules and (remaining := _random_modules(network, images)):
         raise ExperimentError(
             f"dropout.backbone can't be 0: {type(remaining[0].module).__name__} draws random "
             "numbers even in evaluation mode. Pass training=self.training to its dropout"
         )
-    if changed is not None and changed <= {*off, *sites}:
+    if changed is not None and changed <= {*turned_off, *sites}:
         raise ExperimentError(
             f"dropout.backbone: {ratio:g} would have no effect, since the backbone has no dropout "
             "layers of its own: leave it out"
@@ -58,7 +59,10 @@ def _is_dropout(module: nn.Module) -> bool:
 
 
 def _set_ratios(trunk: nn.Module, ratio: float) -> set[nn.Module]:
-    """Give the layers that were set. Drop-path grows with depth, up to `ratio` at its deepest."""
+    """Set the ratio of every dropout layer, and return those layers.
+
+    Drop-path ratios keep their proportions across depth, scaled so that the largest is `ratio`.
+    """
     paths = [
         (module, name)
         for module in trunk.modules()
@@ -76,8 +80,8 @@ def _set_ratios(trunk: nn.Module, ratio: float) -> set[nn.Module]:
     return {module for module, _ in paths + layers}
 
 
-def _draws(network: Network, images: Tensor) -> list[_Draw]:
-    """Run the trunk in training mode, and watch the generator around every module."""
+def _random_modules(network: Network, images: Tensor) -> list[_RandomModule]:
+    """Run the trunk in training mode, and list the modules that advance the random generator."""
     running: list[nn.Module] = []
     drew: list[nn.Module] = []
     followed_by_weights = 0
@@ -106,4 +110,7 @@ def _draws(network: Network, images: Tensor) -> list[_Draw]:
             hooks.enter_context(module.register_forward_pre_hook(enter))
             hooks.enter_context(module.register_forward_hook(leave))
         network.train().features(images)
-    return [_Draw(module, place >= followed_by_weights) for place, module in enumerate(drew)]
+    return [
+        _RandomModule(module, position >= followed_by_weights)
+        for position, module in enumerate(drew)
+    ]

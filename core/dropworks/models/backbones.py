@@ -19,7 +19,8 @@ _TIMM_STRIDE = 32
 def vgg16(blueprint: Blueprint) -> Network:
     from torchvision.models import VGG16_Weights, vgg
 
-    # Small images give a map below 7x7, and stretching it would only repeat fc6's inputs.
+    # Images below 224 pixels give a feature map smaller than 7x7. Pooling it up to 7x7 would only
+    # duplicate fc6's inputs, so that is done only to fit pretrained weights.
     side = _VGG_POOL if blueprint.pretrained else min(_VGG_POOL, blueprint.image_size // 32)
     convolutions = vgg.make_layers(vgg.cfgs["D"])
     fc6, fc7 = nn.Linear(512 * side**2, _VGG_WIDTH), nn.Linear(_VGG_WIDTH, _VGG_WIDTH)
@@ -61,7 +62,8 @@ def timm_backbone(blueprint: Blueprint) -> Network:
     config = _timm_config(name, pretrained=blueprint.pretrained)
     options: dict[str, Any] = {"img_size": blueprint.image_size} if config.fixed_input_size else {}
     backbone = timm.create_model(name, blueprint.fetch_weights, num_classes=0, **options)
-    # In several families, `num_features` is not the width of the pooled features.
+    # Measure the width of the pooled features, because in several timm families `num_features` is a
+    # different number.
     with torch.no_grad():
         blank = torch.zeros(1, config.input_size[0], blueprint.image_size, blueprint.image_size)
         features = backbone.eval()(blank).shape[1]
@@ -74,23 +76,26 @@ def timm_backbone(blueprint: Blueprint) -> Network:
 
 
 def timm_image_sizes(model: str, *, pretrained: bool, data_side: int | None) -> list[int]:
-    """The sizes to try in turn. The last is the one that the model was made for.
+    """The image sizes to try, in order. The last is the size that the model was designed for.
 
-    From scratch, the data's own size comes first, and then each multiple of 32 above it.
+    When training from scratch, the data's own size comes first, and then each multiple of 32 above
+    it.
     """
     config = _timm_config(model.removeprefix(TIMM_PREFIX), pretrained=pretrained)
     native = int(config.input_size[-1])
     if pretrained or config.fixed_input_size or data_side is None:
         return [native]
-    least = max(data_side, _TIMM_STRIDE, *config.min_input_size or ())
-    return [least, *(size for size in range(0, native, _TIMM_STRIDE) if size > least), native]
+    smallest = max(data_side, _TIMM_STRIDE, *config.min_input_size or ())
+    return [smallest, *(size for size in range(0, native, _TIMM_STRIDE) if size > smallest), native]
 
 
 def _initialise_vgg(network: Network, side: int) -> None:
-    """He's weights, damped as the map grows so that 224 pixels give features of torchvision's size.
+    """He initialisation, with the convolutions scaled down for larger feature maps.
 
-    Without BatchNorm, that size decides whether SGD learns. torchvision's own weights leave small
-    images at chance, and He's alone make the loss explode on large ones.
+    VGG has no BatchNorm, so the magnitude of the initial features decides whether SGD learns.
+    torchvision's initialisation leaves small images at chance accuracy, and plain He initialisation
+    makes the loss explode on large ones. The damping is chosen so that 224-pixel images give
+    features of the magnitude that torchvision's initialisation gives.
     """
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d | nn.Linear) and layer.bias is not None:

@@ -15,10 +15,12 @@ _EPS = 2e-5
 
 
 class Stem(nn.Module):
-    """The first BatchNorm and convolution, computed so that the images need no gradient.
+    """The first BatchNorm and convolution, fused so that the backward pass stops at the kernel.
 
-    The norm's scale and shift move into the kernel. The shift acts on an added channel of ones,
-    which the convolution pads with zeros just as it would pad the shifted image.
+    Training the norm's scale and shift would need the gradient with respect to the convolution's
+    input, which is costly. Folding both into the kernel avoids that. The shift becomes the weights
+    of an added input channel of ones, which the convolution pads with zeros just as it would pad
+    the shifted image.
     """
 
     def __init__(self, channels: int, width: int) -> None:
@@ -28,15 +30,16 @@ class Stem(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         norm, kernel = self.norm, self.convolution.weight
-        # So few channels don't fill a vector, so the norm is faster on planes.
-        standard = functional.batch_norm(
+        # With only one or three channels, the channels-last layout can't fill a SIMD register, so
+        # BatchNorm is faster on the contiguous (channels-first) layout.
+        normalized = functional.batch_norm(
             images.contiguous(),
             norm.running_mean,
             norm.running_var,
             training=norm.training,
             eps=_EPS,
         )
-        inputs = functional.pad(standard, (0, 0, 0, 0, 0, 1), value=1)
+        inputs = functional.pad(normalized, (0, 0, 0, 0, 0, 1), value=1)
         shift = (kernel * norm.bias[:, None, None]).sum(1, keepdim=True)
         kernel = torch.cat([kernel * norm.weight[:, None, None], shift], 1)
         inputs = inputs.contiguous(memory_format=torch.channels_last)
@@ -47,10 +50,11 @@ class Trunk(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.blocks = nn.Sequential(Stem(channels, _WIDTHS[0]), nn.ReLU(inplace=True))
-        for block, (before, width) in enumerate(pairwise(_WIDTHS), 2):
-            self.blocks.append(nn.BatchNorm2d(before, _EPS))
-            self.blocks.append(nn.Conv2d(before, width, 3, padding=1))
-            # Pooling commutes with ReLU, and leaves it a quarter of the work.
+        for block, (in_width, width) in enumerate(pairwise(_WIDTHS), 2):
+            self.blocks.append(nn.BatchNorm2d(in_width, _EPS))
+            self.blocks.append(nn.Conv2d(in_width, width, 3, padding=1))
+            # Max-pooling before the ReLU gives the same result as after it, and the ReLU then runs
+            # on a quarter as many values.
             if block in _POOLED_BLOCKS:
                 self.blocks.append(nn.MaxPool2d(2, ceil_mode=True))
             self.blocks.append(nn.ReLU(inplace=True))

@@ -6,10 +6,11 @@ from dropworks.nn.functional import dropconnect
 
 
 class DropConnect(nn.Module):
-    """Drop the share `p` of a Linear's weights in training, and scale up the rest.
+    """Drop the fraction `p` of a Linear's weights in training, and scale up the rest.
 
-    The examples of a batch share a mask. Where `samples` are folded into the batch, each has a
-    mask of its own. `MultiSampleDropout` sets that number for the layers inside it.
+    All examples of a batch share one mask. When the batch holds `samples` copies of the examples,
+    one after another, each copy gets its own mask. `MultiSampleDropout` sets `samples` on the
+    DropConnect layers inside its head.
     """
 
     def __init__(self, linear: nn.Linear, p: float = 0.5, *, samples: int = 1) -> None:

@@ -17,5 +17,5 @@ class Dropout(nn.Dropout):
         return dropout_samples(features, self.p, 1).squeeze(0)
 
     def sampled(self, features: Tensor, samples: int) -> Tensor:
-        """(B, ...) becomes (samples * B, ...), without first copying the features."""
+        """(B, ...) becomes (samples * B, ...), by broadcasting a mask for each sample."""
         return dropout_samples(features, self.p, samples).flatten(0, 1)

@@ -1,4 +1,4 @@
-"""The methods as functions. They always drop: the modules know training from evaluation."""
+"""The methods as pure functions. They always drop: only the modules check `training`."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -16,7 +16,8 @@ def dropout_samples(features: Tensor, p: float, samples: int) -> Tensor:
     shape = (samples, *features.shape)
     if p == 0:
         return features.expand(shape).contiguous()
-    # With the axis in place, a single sample's gradient needs no pass to sum over it.
+    # Broadcasting over a missing axis would make the backward pass sum over that axis even for a
+    # single sample. Adding the sample axis explicitly avoids that extra pass.
     return masks.random_mask(shape, p, features) * (features / (1 - p)).unsqueeze(0)
 
 
@@ -27,7 +28,7 @@ def dropconnect(features: Tensor, weight: Tensor, bias: Tensor | None, p: float)
     """
     samples, device = features.shape[0], features.device.type
     if device != "meta" and torch.is_autocast_enabled(device):
-        # Autocast would cast the M masked copies, in place of the one weight.
+        # Cast the weight once here. Otherwise autocast would cast all M masked copies of it.
         weight = weight.to(torch.get_autocast_dtype(device))
     weights = dropout_samples(weight, p, samples).mT  # (M, n, C)
     rows = features.reshape(samples, -1, features.shape[-1])
@@ -44,7 +45,7 @@ def malicious_scores(
     *,
     ignore_index: int = -100,
 ) -> Tensor:
-    """Each unit's share of the true logit, less `omega` times its share of the others.
+    """Each unit's contribution to the true logit, minus `omega` times that to the other logits.
 
     `features` is (..., n) and `weight` is (C, n). `target` holds class indices (...) or
     probabilities (..., C), which give the expected score. An ignored example scores 0.
@@ -52,7 +53,7 @@ def malicious_scores(
     classes = weight.shape[0]
     _check_target(features, target, classes)
     omega = 1 / (classes - 1) if omega is None else omega
-    # In half precision, units that differ would tie.
+    # Score in float32 at least: half precision would round different scores to ties.
     weight = weight.to(torch.promote_types(weight.dtype, torch.float32))
     others = omega * weight.sum(0)
     if target.is_floating_point():
@@ -79,9 +80,10 @@ def malicious_mask(
 ) -> Tensor:
     """True for the units to keep: all but the `rho` that score highest (Maris and Pashayev).
 
-    The mask has the shape of `features`, and an ignored example keeps every unit. A `rho` in a
-    tensor is never read on the host, so give its bound as `max_rho` to rank fewer units. With
-    `scope="batch"`, `share` may add the other workers' scores to these (n,) in place.
+    The mask has the shape of `features`, and an ignored example keeps every unit. A tensor `rho` is
+    never read on the host, which would synchronize with the GPU, so all units are ranked unless
+    `max_rho` gives an upper bound. With `scope="batch"`, the scores are summed over the batch to
+    shape (n,), and `share` may then add the other workers' scores in place, as an all-reduce does.
     """
     units = features.shape[-1]
     if scope not in ("example", "batch"):
@@ -98,8 +100,10 @@ def malicious_mask(
         if share:
             share(scores)
     ranked = scores.topk(max_rho).indices
-    spared = torch.arange(max_rho, device=scores.device) >= rho
-    keep = torch.ones_like(scores, dtype=torch.bool).scatter_(-1, ranked, spared.expand_as(ranked))
+    beyond_rho = torch.arange(max_rho, device=scores.device) >= rho
+    keep = torch.ones_like(scores, dtype=torch.bool).scatter_(
+        -1, ranked, beyond_rho.expand_as(ranked)
+    )
     if not target.is_floating_point():
         keep = keep | (target == ignore_index).unsqueeze(-1)
     return keep.expand_as(features)
@@ -112,8 +116,8 @@ def malicious_dropout(
     dropped = torch.where(keep, features, 0)
     if rescale:
         units = features.shape[-1]
-        exact = torch.promote_types(features.dtype, torch.float32)
-        dropped = dropped * (units / (units - rho).clamp(min=1).to(exact))
+        scale_dtype = torch.promote_types(features.dtype, torch.float32)
+        dropped = dropped * (units / (units - rho).clamp(min=1).to(scale_dtype))
     if otherwise:
         dropped = torch.where(rho > 0, dropped, dropout_samples(features, otherwise, 1).squeeze(0))
     return dropped

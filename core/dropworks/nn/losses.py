@@ -51,7 +51,11 @@ def multi_sample_loss(
 
 
 def _has_samples(outputs: Tensor, target: Tensor) -> bool:
-    """Any loss takes one target for each example, so the target's length finds the batch axis."""
+    """Infer from the shapes whether the first axis of `outputs` is a sample axis.
+
+    Every loss takes one target for each example, so the batch axis is the one whose length equals
+    the target's. If both of the first two axes have that length, the remaining axes decide.
+    """
     batch = target.shape[:1]
     first, second = outputs.shape[:1] == batch, outputs.shape[1:2] == batch
     if first != second:

@@ -12,13 +12,13 @@ from dropworks.nn.schedules import Schedule
 
 
 class MaliciousDropout(nn.Module):
-    """A last affine layer that, in training, loses the inputs that most support the true class.
+    """A last affine layer that, in training, drops the inputs that most support the true class.
 
     `schedule` is a `Schedule`, its arguments as a mapping, or just a static ρ. Each call in
-    training is one step of it, and the position is in `state_dict`. `p` is the ratio of the
-    ordinary dropout between a periodic schedule's malicious steps. With `scope="batch"`, the
-    workers of `group` sum their scores and so drop the same units. `group` may also be a function
-    that adds the other workers' scores in place.
+    training advances the schedule by one step, and the step count is saved in `state_dict`. `p` is
+    the ratio of the ordinary dropout between a periodic schedule's malicious steps. With
+    `scope="batch"`, the workers of `group` sum their scores and so drop the same units. `group` may
+    also be a function that adds the other workers' scores in place.
     """
 
     step: Tensor
@@ -62,7 +62,7 @@ class MaliciousDropout(nn.Module):
     def forward(
         self, features: Tensor, target: Tensor | None = None, *, rho: Tensor | None = None
     ) -> Tensor:
-        """A caller that keeps the schedule's position itself passes this step's `rho`."""
+        """A caller that runs the schedule itself passes `rho`, and `step` then doesn't advance."""
         if self.training:
             if target is None:
                 raise ValueError(

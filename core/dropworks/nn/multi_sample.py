@@ -80,7 +80,7 @@ class MultiSampleDropout(nn.Module):
             names = [*self._positional, *["*args"] * len(args)]
             outputs = head(
                 fold("features", features),
-                *[fold(names[place], argument) for place, argument in enumerate(args)],
+                *[fold(names[position], argument) for position, argument in enumerate(args)],
                 **{name: fold(name, argument) for name, argument in kwargs.items()},
             )
         return tree_map_only(Tensor, unfold, outputs)
@@ -90,7 +90,10 @@ class MultiSampleDropout(nn.Module):
 
 
 def _starts_with_dropout(head: nn.Sequential) -> bool:
-    """Whether the chain opens with plain dropout, and no hook watches either of them."""
+    """Whether the head starts with plain, active dropout that `forward` can apply directly.
+
+    Doing so bypasses the forward hooks of the head and of that layer, so neither may have any.
+    """
     if len(head) == 0:
         return False
     first = head[0]

@@ -11,11 +11,11 @@ _WORD = 2**32
 
 
 class Schedule:
-    """How many units to drop at each step: a pure function of the position in the run.
+    """How many units to drop at each step, as a pure function of the step number.
 
     `rho` is a count, or a percentage of the layer such as "1%". An annealing schedule needs
     `steps_per_epoch`, and either its `rate` or the run's `epochs`, over which the sigmoid's
-    argument then grows by 8. `seed` decides the random schedule, so all workers draw alike.
+    argument then grows by 8. `seed` determines the random schedule, so all workers draw the same ρ.
     """
 
     def __init__(
@@ -47,7 +47,7 @@ class Schedule:
         return f"Schedule({self.kind!r}, {self.rho!r})"
 
     def limit(self, units: int) -> int:
-        """The most that it drops from a layer of this size."""
+        """The largest number of units that the schedule drops from a layer of this size."""
         if isinstance(self.rho, str):
             return max(1, int(units * float(self.rho[:-1]) / 100 + 0.5))
         if self.rho > units:
@@ -58,16 +58,16 @@ class Schedule:
         """ρ at each of these steps. Steps and epochs count from 0."""
         limit = self.limit(units)
         if self.kind == "random":
-            return _scramble(step + _scramble(torch.full_like(step, self.seed))) % (limit + 1)
+            return _hash32(step + _hash32(torch.full_like(step, self.seed))) % (limit + 1)
         if self.kind in ("static", "periodic"):
             return (step % self.period == 0) * limit
         epoch = step // self.steps_per_epoch if epoch is None else epoch
         argument = self.offset + self.rate * epoch
-        share = torch.sigmoid(argument if self.kind == "forward_annealing" else -argument)
-        return (limit * share + 0.5).long()
+        fraction = torch.sigmoid(argument if self.kind == "forward_annealing" else -argument)
+        return (limit * fraction + 0.5).long()
 
 
-def _scramble(numbers: Tensor) -> Tensor:
+def _hash32(numbers: Tensor) -> Tensor:
     """A 32-bit hash. Its multiplier is small enough that no product overflows 64 bits."""
     numbers = (numbers + 0x9E3779B9) % _WORD
     for _ in range(3):

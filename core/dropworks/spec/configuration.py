@@ -1,4 +1,4 @@
-"""Configurations: a base spec with some fields changed, and what makes two of them the same."""
+"""Configurations: a base spec with some fields changed, and the key that identifies each."""
 
 import hashlib
 import json
@@ -20,7 +20,7 @@ from dropworks.spec.space import Params
 from dropworks.validation import Problem, Section, SpecError
 
 RUN_FIELDS = ("name", "tags", "priority", "training.seed")
-"""What may differ between the runs of one configuration."""
+"""The fields that may differ between the runs of one configuration."""
 _HASH_DIGITS = 8
 
 
@@ -30,7 +30,7 @@ class Configuration:
     """The changes that took effect."""
     spec: ExperimentSpec
     left_out: tuple[Problem, ...] = ()
-    """Fields that would have had no effect here."""
+    """Fields that were removed because they have no effect in this configuration."""
 
     @property
     def key(self) -> str:
@@ -40,16 +40,16 @@ class Configuration:
 def configure(
     base: Mapping[str, Any], params: Params, defaults: Params | None = None
 ) -> Configuration:
-    """Apply `params`, and leave out fields that have no effect beside the others.
+    """Apply `params` to the base, and remove fields that the other settings make ineffective.
 
-    `defaults` go where neither the base nor the params have a value.
+    `defaults` fill the paths for which neither the base nor the params have a value.
     """
     document = deepcopy(dict(base))
     for path in sorted(params, key=lambda path: path.count(".")):
-        _holder(document, path)[path.rpartition(".")[2]] = deepcopy(params[path])
+        _parent_mapping(document, path)[path.rpartition(".")[2]] = deepcopy(params[path])
     for path, value in (defaults or {}).items():
         if value_at(document, path.split(".")) is None:
-            _holder(document, path)[path.rpartition(".")[2]] = value
+            _parent_mapping(document, path)[path.rpartition(".")[2]] = value
     if method := methods.built_in().get(str(params.get("dropout.method"))):
         for name in method.overrides:
             if f"dropout.{name}" not in params:
@@ -65,10 +65,11 @@ def configure(
             if not all(error.get("ctx", {}).get("inert") for error in errors):
                 raise SpecError(*problems) from None
             for problem in problems:
-                del _holder(document, problem.field)[problem.field.rpartition(".")[2]]
+                del _parent_mapping(document, problem.field)[problem.field.rpartition(".")[2]]
             left_out += problems
     applied = {
-        # A switch may resolve to false, as views do with one sample.
+        # Report a boolean as it was resolved, which can differ from what was asked for:
+        # `dropout.views: true` becomes false when there is only one sample.
         path: lookup(spec, path) if isinstance(value, bool) else value
         for path, value in params.items()
         if not any(within(path, problem.field) for problem in left_out)
@@ -77,14 +78,14 @@ def configure(
 
 
 def training_fields(spec: ExperimentSpec) -> Params:
-    """Every field that a configuration fixes, by its path. A plugin counts by its file's hash."""
+    """Every field that a configuration fixes, by its path. A plugin appears as its file's hash."""
     fields = flattened(spec.model_dump(mode="json", exclude={"plugins"}))
     fields |= {f"plugins.{each.kind}": each.sha256 for each in spec.plugins if each.sha256}
     return {path: value for path, value in fields.items() if path not in RUN_FIELDS}
 
 
 def training_key(spec: ExperimentSpec) -> str:
-    """Equal for two specs that train alike under one seed."""
+    """A hash that is equal for two specs that train identically when given the same seed."""
     fields = training_fields(spec)
     fields["dropout.method"] = spec.dropout.equivalent
     fields["dropout.ratios"] = [*spec.dropout.random_ratios]
@@ -104,7 +105,7 @@ def within(path: str, section: str) -> bool:
 
 
 def path_fault(path: str, plugins: Plugins) -> str | None:
-    """Why a sweep cannot vary this path, if it cannot."""
+    """The reason why a sweep cannot vary this path, or None if it can."""
     if path in RUN_FIELDS:
         return "cannot vary between configurations: use the sweep's seeds, name, tags or priority"
     known = _paths(tuple(plugins.methods().values()))
@@ -117,27 +118,29 @@ def path_fault(path: str, plugins: Plugins) -> str | None:
 def label(params: Params) -> str:
     """A short name for a configuration, such as `samples=8 ratios=[0.4, 0.3]`."""
     # PostgreSQL does not keep the order of keys, so they are put in the order of the spec.
-    order = {path: place for place, path in enumerate(_paths(tuple(methods.built_in().values())))}
+    order = {
+        path: position for position, path in enumerate(_paths(tuple(methods.built_in().values())))
+    }
     paths = sorted(params, key=lambda path: (order.get(path, len(order)), path))
-    ends = [path.rpartition(".")[2] for path in paths]
+    last_keys = [path.rpartition(".")[2] for path in paths]
     parts = []
-    for path, end in zip(paths, ends, strict=True):
+    for path, last_key in zip(paths, last_keys, strict=True):
         if within(path, "plugins"):
-            parts.append(f"{end}@{str(params[path])[:_HASH_DIGITS]}")
+            parts.append(f"{last_key}@{str(params[path])[:_HASH_DIGITS]}")
         else:
-            name = path if end == "name" or ends.count(end) > 1 else end
-            parts.append(f"{name}={_written(params[path])}")
+            name = path if last_key == "name" or last_keys.count(last_key) > 1 else last_key
+            parts.append(f"{name}={_format_value(params[path])}")
     return " ".join(parts) or "base"
 
 
-def _written(value: object) -> str:
+def _format_value(value: object) -> str:
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {_written(part)}" for key, part in value.items()) + "}"
+        return "{" + ", ".join(f"{key}: {_format_value(part)}" for key, part in value.items()) + "}"
     return " ".join(value.split()) if isinstance(value, str) else shown(value)
 
 
-def _holder(document: dict[str, Any], path: str) -> dict[str, Any]:
-    """The mapping that holds a path's last key, made where it is missing."""
+def _parent_mapping(document: dict[str, Any], path: str) -> dict[str, Any]:
+    """The mapping that holds a path's last key. Missing mappings on the way are created."""
     keys = path.split(".")[:-1]
     for depth, key in enumerate(keys, 1):
         if document.get(key) is None:
@@ -151,7 +154,7 @@ def _holder(document: dict[str, Any], path: str) -> dict[str, Any]:
 
 @cache
 def _paths(known_methods: tuple[type[Method], ...]) -> list[str]:
-    """The path of every field that a sweep may vary, with those of all these methods."""
+    """The path of every field that a sweep may vary, including the fields of these methods."""
 
     def below(section: type[Section], prefix: str) -> Iterator[str]:
         for name, field in section.model_fields.items():

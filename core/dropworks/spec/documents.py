@@ -19,7 +19,7 @@ from dropworks.validation import Problem, SpecError
 MAX_BYTES = 128 * 1024
 MAX_DEPTH = 20
 MAX_VALUES = 20_000
-"""Counted with every YAML alias expanded."""
+"""The most values in a document, counted with every YAML alias expanded."""
 
 _TOO_DEEP = f"nests deeper than the limit of {MAX_DEPTH} levels"
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
@@ -42,7 +42,11 @@ def parse(content: bytes, *, is_json: bool = False) -> Any:
     if len(content) > MAX_BYTES:
         _fail("", f"is larger than the limit of {MAX_BYTES // 1024} KiB")
     try:
-        document = json.loads(content, object_pairs_hook=_unique) if is_json else _yaml(content)
+        document = (
+            json.loads(content, object_pairs_hook=_mapping_without_duplicates)
+            if is_json
+            else _yaml(content)
+        )
     except SpecError:
         raise
     except RecursionError:
@@ -54,11 +58,12 @@ def parse(content: bytes, *, is_json: bool = False) -> Any:
     except (YAMLError, ValueError, TypeError, LookupError, AssertionError) as error:
         language = "JSON" if is_json else "YAML"
         _fail("", f"is not valid {language} in UTF-8: {' '.join(str(error).split())}")
-    return _plain(document, (), count(1))
+    return _as_json_data(document, (), count(1))
 
 
 def _yaml(content: bytes) -> Any:
-    # The scanner takes quadratic time in the depth, so that is checked as the events arrive.
+    # The YAML scanner takes time quadratic in the nesting depth, so a first pass checks the depth
+    # event by event and stops as soon as the limit is passed.
     depth = 0
     for event in YAML(typ="safe", pure=True).parse(content):
         depth += isinstance(event, events.CollectionStartEvent)
@@ -71,7 +76,7 @@ def _yaml(content: bytes) -> Any:
         return loader.load(content)
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _mapping_without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
     for key, value in pairs:
         if key in mapping:
@@ -80,7 +85,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-def _plain(value: Any, path: tuple[str, ...], counter: Iterator[int]) -> Any:
+def _as_json_data(value: Any, path: tuple[str, ...], counter: Iterator[int]) -> Any:
     field = ".".join(path)
     if len(path) > MAX_DEPTH:
         _fail("", _TOO_DEEP)
@@ -88,11 +93,11 @@ def _plain(value: Any, path: tuple[str, ...], counter: Iterator[int]) -> Any:
         _fail("", f"holds more than the limit of {MAX_VALUES:,} values, with its aliases expanded")
     match value:
         case dict():
-            keys = [_plain(str(key), path, counter) for key in value]
+            keys = [_as_json_data(str(key), path, counter) for key in value]
             items = zip(keys, value.values(), strict=True)
-            return {key: _plain(item, (*path, key), counter) for key, item in items}
+            return {key: _as_json_data(item, (*path, key), counter) for key, item in items}
         case list():
-            return [_plain(item, (*path, str(at)), counter) for at, item in enumerate(value)]
+            return [_as_json_data(item, (*path, str(at)), counter) for at, item in enumerate(value)]
         case float() if not math.isfinite(value):
             _fail(field, "should be a finite number", value)
         case int() if abs(value) > 2**63:

@@ -1,4 +1,4 @@
-"""The `dropout` section of a spec, whose class is that of its method."""
+"""The `dropout` section of a spec, which is validated by the class of the method it names."""
 
 from functools import cache
 from typing import Any
@@ -15,7 +15,7 @@ from dropworks.validation import refuse
 
 
 def parse_dropout(section: object, plugins: Plugins) -> Method:
-    """Check the section by its method's class. For use in a validator."""
+    """Validate the section with its method's class. Call this only inside a pydantic validator."""
     document = section.model_dump() if isinstance(section, Method) else section
     if not isinstance(document, dict):
         return Method.model_validate(document)
@@ -36,7 +36,8 @@ class DropoutSchema:
 
     @classmethod
     def __get_pydantic_json_schema__(cls, _: Any, handler: GetJsonSchemaHandler) -> JsonSchemaValue:
-        # Within a wrapper, the model gets a definition of its own in place of being inlined.
+        # pydantic would inline a bare model schema here. Wrapping it gives the model a named
+        # definition that the JSON Schema refers to.
         return handler(core_schema.with_default_schema(_all_fields().__pydantic_core_schema__))
 
 

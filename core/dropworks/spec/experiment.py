@@ -85,7 +85,7 @@ class DatasetSpec(Section):
     """Random changes to the training images. The defaults follow the data set."""
 
     def data_size(self, model: ModelInfo) -> int | None:
-        """The input's side that resizes the data least. None where its images vary."""
+        """The input size that needs the least resizing of the data. None if image sizes vary."""
         size = dataset_info(self.name).input_size(crop=self.augment.crop)
         return size and max(size, model.min_image_size)
 
@@ -104,11 +104,11 @@ class DatasetSpec(Section):
             refuse("dataset.image_size", self.image_size, message)
 
     def resolve_for_plugin(self) -> None:
-        """A plugin's Datasets bring their own transforms, so ours don't apply."""
+        """Refuse the image settings, because a plugin's Datasets apply their own transforms."""
         self.augment._default(crop=False)
-        ours = {"image_size": self.image_size, "fit": self.fit != "pad" and self.fit}
-        ours |= {f"augment.{name}": value for name, value in self.augment}
-        for name, value in ours.items():
+        image_settings = {"image_size": self.image_size, "fit": self.fit != "pad" and self.fit}
+        image_settings |= {f"augment.{name}": value for name, value in self.augment}
+        for name, value in image_settings.items():
             if value:
                 message = "has no effect on a plugin's data set, which has its own transforms"
                 refuse(f"dataset.{name}", value, f"{message}: leave it out", inert=True)
@@ -125,7 +125,7 @@ class ModelSpec(Section):
     """Train the head only. Needs pretrained weights."""
 
     def check(self, plugins: Plugins) -> None:
-        """For use in a validator."""
+        """Refuse an unknown model or unusable options. Call this inside a pydantic validator."""
         try:
             info = plugins.model_info(self.name)
         except KeyError:
@@ -203,12 +203,12 @@ class ExperimentSpec(Section):
 
     @classmethod
     def stored(cls, document: object) -> Self:
-        """A spec whose defaults were filled in. It reads even if its model's plugin is gone."""
+        """Parse a stored spec, whose defaults are filled in. Its plugins need not be loaded."""
         return cls.model_validate(document, context=_STORED)
 
     @property
     def available(self) -> Plugins:
-        """What its names stand for in this process."""
+        """The models, methods and data sets that this spec's names refer to in this process."""
         return Plugins(self.plugins)
 
     @property

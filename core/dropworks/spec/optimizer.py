@@ -60,7 +60,8 @@ class OptimizerSpec(Section):
         """Fill in what depends on the model."""
         self._default(name="adamw" if pretrained else model.optimizer)
         lr = 0.01 if self.name == "sgd" else model.adam_lr
-        # Pretrained weights get a tenth of the rate, and the new last layer keeps the full one.
+        # When fine-tuning, the pretrained weights train at a tenth of the learning rate, and
+        # `last_lr_factor` restores the full rate for the newly initialised last layer.
         reduction = 10.0 if pretrained and not frozen else 1.0
         self._default(
             lr=lr / reduction,

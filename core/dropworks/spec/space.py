@@ -15,7 +15,7 @@ MAX_POINTS = 2000
 Params = dict[str, JsonValue]
 """Values for fields of an experiment's spec, by their dotted paths."""
 Point = dict[str, int | float]
-"""A place in a space: for each path, a number in its range or an index into its values."""
+"""A point's coordinates: for each path, a number in its range or an index into its values."""
 
 _Percentage = Annotated[str, StringConstraints(pattern=r"^\d{0,3}\.?\d{1,9}%$")]
 _Bound = Annotated[float, Field(ge=-1e30, le=1e30), NotBoolean] | _Percentage
@@ -31,7 +31,7 @@ class Dimension(Section):
     uniform: tuple[_Bound, _Bound] | None = None
     """Any number from the first to the second. For ρ, both may be percentages."""
     log_uniform: tuple[_Bound, _Bound] | None = None
-    """The same, with every order of magnitude equally likely."""
+    """Like uniform, but with every order of magnitude equally likely."""
     integers: tuple[_Integer, _Integer] | None = None
     """Any whole number from the first to the second, both included."""
     when: Params | None = None
@@ -70,7 +70,7 @@ class Dimension(Section):
 
     @property
     def steps(self) -> range | None:
-        """Every coordinate, unless the range is continuous."""
+        """Every coordinate of a discrete dimension, or None for a continuous one."""
         low, high = self.bounds
         return None if self.uniform or self.log_uniform else range(int(low), int(high) + 1)
 
@@ -80,7 +80,8 @@ class Dimension(Section):
         ends = self.uniform or self.log_uniform
         if ends is None:
             return int(coordinate)
-        # Four digits keep tables readable, and what a table shows is what was trained.
+        # Round to four significant digits before training, so that tables stay readable and show
+        # exactly the value that was trained.
         low, high = self.bounds
         number = min(max(float(f"{coordinate:.4g}"), low), high)
         return percentage(number) if type(ends[0]) is str else number
@@ -94,7 +95,11 @@ class Dimension(Section):
         return generator.uniform(low, high)
 
     def probes(self) -> Sequence[float]:
-        """The coordinates that stand for all others when a space is checked."""
+        """The coordinates at which a space is validated.
+
+        These are all listed values, or both ends of a range and one point between. That point is at
+        an irrational fraction of the range, so that it is unlikely to be a whole number.
+        """
         low, high = self.bounds
         if self.values is not None:
             return range(len(self.values))
@@ -115,7 +120,11 @@ def grid_points(space: Space) -> Iterator[Point]:
 
 
 def random_points(space: Space, seed: int) -> Iterator[Point]:
-    """Independent draws. A small space is shuffled instead, so that it is known to run out."""
+    """Independent random draws.
+
+    A small discrete space is shuffled instead, so that the iterator ends once every point has been
+    given.
+    """
     generator = random.Random(seed)
     if grid_size(space) <= MAX_POINTS:
         points = list(grid_points(space))
@@ -126,7 +135,11 @@ def random_points(space: Space, seed: int) -> Iterator[Point]:
 
 
 def probe_points(space: Space) -> Iterator[Point]:
-    """Points to check a space with: all combinations of its probes, or else each probe once."""
+    """Points to validate a space with.
+
+    These are all combinations of the dimensions' probes or, if there are too many, a sample in
+    which each probe appears at least once.
+    """
     probes = {path: dimension.probes() for path, dimension in space.items()}
     if math.prod(map(len, probes.values())) <= MAX_POINTS:
         yield from _product(space, Dimension.probes)
@@ -134,8 +147,8 @@ def probe_points(space: Space) -> Iterator[Point]:
     generator = random.Random(0)
     for index in range(MAX_POINTS):
         yield {
-            path: some[index] if index < len(some) else generator.choice(some)
-            for path, some in probes.items()
+            path: coordinates[index] if index < len(coordinates) else generator.choice(coordinates)
+            for path, coordinates in probes.items()
         }
 
 

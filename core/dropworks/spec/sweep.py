@@ -147,9 +147,11 @@ class SweepSpec(Section):
         probed = [sweep.configuration(point) for point in probe_points(sweep.space)]
         baseline = sweep.baseline_configuration()
         sweep._check_effect(probed, baseline)
-        on_test = any(each.spec.dataset.validation == "test" for each in (baseline, *probed))
-        if on_test:
-            sweep._check_descriptive()
+        validates_on_test = any(
+            each.spec.dataset.validation == "test" for each in (baseline, *probed)
+        )
+        if validates_on_test:
+            sweep._refuse_selection_on_test()
         base = baseline.spec
         sweep._default(
             name=" x ".join(path.rpartition(".")[2] for path in sweep.space)[:200],
@@ -157,45 +159,51 @@ class SweepSpec(Section):
             priority=base.priority,
             seeds=[base.training.seed],
         )
-        sweep._default(confirmation=0 if on_test or len(sweep.seeds) < 2 else len(sweep.seeds))
+        sweep._default(
+            confirmation=0 if validates_on_test or len(sweep.seeds) < 2 else len(sweep.seeds)
+        )
         return sweep
 
     def plugins(self) -> Plugins:
-        """Those that the base records. They stay at these versions for the whole sweep."""
+        """The plugins that the base records. The whole sweep uses these versions."""
         return Plugins(_PLUGINS.validate_python(self.base.get("plugins") or []))
 
     def configuration(self, point: Point) -> Configuration:
-        """What a point of the space trains."""
+        """The configuration at a point. A field with `when` applies once its condition holds."""
         params = {path: dimension.value(point[path]) for path, dimension in self.space.items()}
         conditions = {path: each.when for path, each in self.space.items() if each.when}
         applied = {path: value for path, value in params.items() if path not in conditions}
         while True:
-            found = self._configure(applied, "space")
-            met = [path for path, when in conditions.items() if _holds(when, found)]
+            configuration = self._configure(applied, "space")
+            met = [
+                path for path, when in conditions.items() if _condition_holds(when, configuration)
+            ]
             if not met:
-                return found
+                return configuration
             conditions = {path: when for path, when in conditions.items() if path not in met}
             applied = {path: value for path, value in params.items() if path not in conditions}
 
     def baseline_configuration(self) -> Configuration:
         """The baseline, with its value for each field that varies."""
-        found = self._configure(self.baseline, "baseline")
-        varied = {path: lookup(found.spec, path) for path in self.space}
+        configuration = self._configure(self.baseline, "baseline")
+        varied = {path: lookup(configuration.spec, path) for path in self.space}
         params = {path: value for path, value in varied.items() if value is not None}
-        return Configuration(params | found.params, found.spec, found.left_out)
+        return Configuration(
+            params | configuration.params, configuration.spec, configuration.left_out
+        )
 
     def plan(self) -> Plan:
-        """The baseline, then each other configuration that is known before any result, once."""
+        """The baseline, then each distinct configuration that can be chosen before any result."""
         baseline = self.baseline_configuration()
         planned: dict[str, tuple[Point | None, Configuration]] = {baseline.key: (None, baseline)}
         wanted = 0 if self.search == "tpe" else self.trials or MAX_POINTS
         for point in self._points():
             if len(planned) > wanted:
                 break
-            found = self.configuration(point)
-            key = found.key
+            configuration = self.configuration(point)
+            key = configuration.key
             if key not in planned or planned[key][0] is None:
-                planned[key] = (point, found)
+                planned[key] = (point, configuration)
         return list(planned.values())
 
     @property
@@ -208,7 +216,7 @@ class SweepSpec(Section):
         return self.search == "tpe" or self.stop_early == "asha"
 
     def rungs(self) -> list[int]:
-        """The epochs at which ASHA judges."""
+        """The epochs at which ASHA decides which configurations to prune."""
         if self.stop_early == "none":
             return []
         epochs = self.baseline_configuration().spec.training.epochs
@@ -226,17 +234,23 @@ class SweepSpec(Section):
 
     def _configure(self, params: Params, origin: str) -> Configuration:
         try:
-            found = configure(self.base, params, self._shared_validation())
+            configuration = configure(self.base, params, self._shared_validation())
         except SpecError as error:
-            raise SpecError(*(_located(each, params, origin) for each in error.problems)) from None
-        if found.spec.dataset.validation == 0:
+            raise SpecError(
+                *(_with_sweep_path(each, params, origin) for each in error.problems)
+            ) from None
+        if configuration.spec.dataset.validation == 0:
             message = "should be above 0: a sweep ranks on the validation split"
             problem = Problem(field="dataset.validation", value="0", message=message)
-            raise SpecError(_located(problem, params, origin))
-        return found
+            raise SpecError(_with_sweep_path(problem, params, origin))
+        return configuration
 
     def _shared_validation(self) -> Params:
-        """Subsets of different sizes are compared on the same examples, which none trains on."""
+        """The default that gives all configurations one validation set when `train_limit` varies.
+
+        The set is held out of the full training split before any subset is taken, so subsets of
+        different sizes are compared on the same examples, and none of them trains on those.
+        """
         sections = self.space["dataset"].values if "dataset" in self.space else None
         varies = "dataset.train_limit" in {*self.space, *self.baseline} or any(
             value_at(section, ["train_limit"])
@@ -245,18 +259,21 @@ class SweepSpec(Section):
         return {"dataset.validation_from": "all"} if varies else {}
 
     def _check_effect(self, probed: list[Configuration], baseline: Configuration) -> None:
-        """Refuse what is left out everywhere: it was meant to do something."""
+        """Refuse a field that has no effect in any configuration: it is likely a mistake."""
         for path in self.space:
             if not any(path in each.params for each in probed):
                 causes = (p for each in probed for p in each.left_out if within(path, p.field))
                 cause = next((each.message for each in causes), "has a `when` that never holds")
                 raise SpecError(Problem(field=f"space.{path}", message=cause))
         for problem in baseline.left_out:
-            nowhere = all(problem.field in [p.field for p in each.left_out] for each in probed)
-            if nowhere or any(within(path, problem.field) for path in self.baseline):
-                raise SpecError(_located(problem, self.baseline, "baseline"))
+            never_applies = all(
+                problem.field in [p.field for p in each.left_out] for each in probed
+            )
+            if never_applies or any(within(path, problem.field) for path in self.baseline):
+                raise SpecError(_with_sweep_path(problem, self.baseline, "baseline"))
 
-    def _check_descriptive(self) -> None:
+    def _refuse_selection_on_test(self) -> None:
+        """Refuse settings that would select on the test split when it is also the validation."""
         for field, value in (
             ("search", self.search == "tpe" and "tpe"),
             ("stop_early", self.stop_early == "asha" and "asha"),
@@ -280,7 +297,7 @@ def is_sweep(document: object) -> bool:
 
 
 def placed(path: str) -> str:
-    """Where a path points in a sweep's spec: an experiment's fields are those of the base."""
+    """The full path in a sweep's spec: an experiment's field gets the prefix `base.`."""
     sections = ExperimentSpec.model_fields.keys() - SweepSpec.model_fields.keys()
     return f"base.{path}" if path.split(".")[0] in sections else path
 
@@ -291,17 +308,20 @@ def _check_paths(field: str, params: Params, plugins: Plugins) -> None:
             refuse(f"{field}.{path}", None, fault)
 
 
-def _holds(when: Params, found: Configuration) -> bool:
-    """A list in a condition offers a choice of values, or is the value itself."""
+def _condition_holds(when: Params, configuration: Configuration) -> bool:
+    """Whether a `when` condition holds. A list matches any of its items, or an equal list."""
     for path, wanted in when.items():
         choices = [wanted, *wanted] if isinstance(wanted, list) else [wanted]
-        if not any(each in choices for each in (lookup(found.spec, path), found.params.get(path))):
+        if not any(
+            each in choices
+            for each in (lookup(configuration.spec, path), configuration.params.get(path))
+        ):
             return False
     return True
 
 
-def _located(problem: Problem, params: Params, origin: str) -> Problem:
-    """An experiment's problem, moved to the place in the sweep where it was written."""
+def _with_sweep_path(problem: Problem, params: Params, origin: str) -> Problem:
+    """Prefix an experiment's problem with the section of the sweep that set the field."""
     if any(within(problem.field, path) or within(path, problem.field) for path in params):
         return problem.model_copy(update={"field": f"{origin}.{problem.field}"})
     return problem.model_copy(update={"field": f"base.{problem.field}"})
