@@ -1,6 +1,7 @@
 """The checksum in the header of a checkpoint or a model. The server checks it without torch.
 
-It is the SHA-256 of the whole safetensors file, taken while its own digits are all zeros.
+The checksum is the SHA-256 of the whole safetensors file. A file can't contain its own hash, so the
+hash is computed with the checksum's field set to zeros (`BLANK`).
 """
 
 import hashlib
@@ -23,7 +24,7 @@ RETRAIN = "Restore it from a backup, or submit the experiment's spec again to tr
 
 
 class DamagedFile(ExperimentError):
-    """A checkpoint or a model is not as it was written."""
+    """A checkpoint or a model has been truncated or changed since it was written."""
 
 
 def with_checksum(content: bytes) -> bytes:
@@ -34,12 +35,12 @@ def with_checksum(content: bytes) -> bytes:
 
 
 def metadata(content: bytes) -> dict[str, str]:
-    found: dict[str, str] = _header(content).get("__metadata__", {})
-    return found
+    entries: dict[str, str] = _header(content).get("__metadata__", {})
+    return entries
 
 
 def checked(blocks: Iterable[bytes], name: object, advice: str = RETRAIN) -> Iterator[Buffer]:
-    """Pass a file's blocks on, and raise `DamagedFile` before the end if it is not whole.
+    """Yield a file's blocks, and raise `DamagedFile` instead of finishing if the file is damaged.
 
     Files of format version 1 have no checksum, so only their header and their length are checked.
     """
@@ -50,8 +51,8 @@ def checked(blocks: Iterable[bytes], name: object, advice: str = RETRAIN) -> Ite
             break
     try:
         end, header = _header_end(start), _header(start)
-        described = header.pop("__metadata__")
-        expected = None if described["version"] == "1" else described[KEY]
+        file_metadata = header.pop("__metadata__")
+        expected = None if file_metadata["version"] == "1" else file_metadata[KEY]
         length = end + max((tensor["data_offsets"][1] for tensor in header.values()), default=0)
     except (ValueError, LookupError, TypeError, AttributeError):
         cause = "its header is damaged, or it is not a file of Dropworks"

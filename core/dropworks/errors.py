@@ -10,7 +10,7 @@ _OUT_OF_MEMORY = re.compile(
 
 
 class ExperimentError(Exception):
-    """A fault in the spec, the data or the run itself, told in the user's terms. Never retried."""
+    """A fault in the spec, the data or the run, with a message for the user. Never retried."""
 
 
 class DataError(ExperimentError):
@@ -18,12 +18,12 @@ class DataError(ExperimentError):
 
 
 class StorageError(OSError):
-    """The storage can't be written. The experiment is not at fault, and goes on once it can."""
+    """The storage can't be written. The experiment waits for the storage instead of failing."""
 
     def __init__(self, message: str, size: int = 0) -> None:
         super().__init__(message)
         self.size = size
-        """The bytes that found no room, where that is known."""
+        """The size in bytes of the write that failed, or 0 if it is unknown."""
 
 
 class Stopped(Exception):

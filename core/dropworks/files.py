@@ -1,4 +1,4 @@
-"""Writing a local file so that it is never seen in part."""
+"""Atomic writes, so that no reader ever sees a partly written file."""
 
 import os
 import secrets
@@ -10,7 +10,11 @@ from typing import IO
 
 @contextmanager
 def written_whole(path: Path, *, private: bool = False) -> Iterator[IO[bytes]]:
-    """The file appears at the block's end. After an error, what was at the path is still there."""
+    """Write to a temporary file, which replaces `path` when the block ends without an error.
+
+    After an error, any earlier file at `path` is unchanged. A `private` file is readable only by
+    its owner.
+    """
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     path.parent.mkdir(parents=True, exist_ok=True)
     partial.touch(0o600 if private else 0o666)
@@ -22,6 +26,7 @@ def written_whole(path: Path, *, private: bool = False) -> Iterator[IO[bytes]]:
         file.close()
         partial.replace(path)
     finally:
-        with suppress(OSError):  # closing repeats a failed write, and would hide the first error
+        # After a failed write, close() retries the flush and would raise over the first error.
+        with suppress(OSError):
             file.close()
         partial.unlink(missing_ok=True)

@@ -9,7 +9,7 @@ CGROUP = Path("/sys/fs/cgroup")
 
 
 def memory_limit() -> int:
-    """The machine's memory, or its container's limit under either version of cgroups."""
+    """The machine's memory in bytes, or the container's limit (cgroup v1 or v2) if lower."""
     total: int = psutil.virtual_memory().total
     for limit in ("memory.max", "memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):

@@ -1,4 +1,4 @@
-"""How messages quote values, count things and suggest what was meant."""
+"""Building blocks of messages: quoted values, counts, and "did you mean" hints."""
 
 import json
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ _SHOWN_LENGTH = 80
 
 
 def shown(value: object) -> str:
-    """A value as an error message quotes it."""
+    """A value as JSON text for an error message, cut off after 80 characters."""
     text = json.dumps(value, default=str, ensure_ascii=False, skipkeys=True)
     text = text.encode(errors="backslashreplace").decode()
     return text if len(text) <= _SHOWN_LENGTH else text[:_SHOWN_LENGTH] + "…"

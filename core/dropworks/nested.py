@@ -5,21 +5,21 @@ from typing import Any
 
 
 def value_at(document: Any, keys: Iterable[object]) -> Any:
-    """None where the way ends sooner."""
+    """The value that a sequence of keys leads to, or None if a key along the path is missing."""
     for key in keys:
         document = document.get(key) if isinstance(document, Mapping) else None
     return document
 
 
 def flattened(document: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Every value that is neither a mapping nor null, by its path."""
-    found: dict[str, Any] = {}
+    """Every leaf value other than None, by its dotted path."""
+    leaves: dict[str, Any] = {}
     for key, value in document.items():
         if isinstance(value, Mapping):
-            found |= flattened(value, f"{prefix}{key}.")
+            leaves |= flattened(value, f"{prefix}{key}.")
         elif value is not None:
-            found[prefix + key] = value
-    return found
+            leaves[prefix + key] = value
+    return leaves
 
 
 def with_value(document: Any, path: str, value: Any) -> dict[str, Any]:
@@ -31,7 +31,7 @@ def with_value(document: Any, path: str, value: Any) -> dict[str, Any]:
 
 
 def merged(document: Any, changes: Any) -> Any:
-    """The document with nested changes laid over it."""
+    """A recursive merge of two mappings, in which the values of `changes` win."""
     if not (isinstance(document, Mapping) and isinstance(changes, Mapping)):
         return changes
     return {**document, **{key: merged(document.get(key), new) for key, new in changes.items()}}

@@ -1,4 +1,8 @@
-"""The files in a home that say which servers have it open, on which hosts, and at which ports."""
+"""Presence files: each server that has a home open describes itself in one.
+
+Clients and other servers read these files to learn whether a server is alive, on which host it
+runs, and at which address it listens.
+"""
 
 import os
 import socket
@@ -10,26 +14,26 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 SILENCE_SECONDS = 30
-"""A server on another host has died if its file is unlocked and this long untouched."""
+"""How long an unlocked file may go untouched before its server on another host counts as dead."""
 
 
 class Presence(BaseModel):
     host: str
     host_id: str
     url: str
-    """Where it listens, as its own host sees that."""
+    """The address at which the server listens, as seen from its own host."""
     remote_url: str | None
-    """Where other hosts reach it, if they can."""
+    """The address at which other hosts reach the server, if they can."""
     token_digest: str
     trains: bool
-    """False for a command's own server, which only opens the history for a moment."""
+    """False for the short-lived server that a CLI command starts only to open the history."""
 
     @property
     def is_local(self) -> bool:
         return self.host_id == host_id()
 
     def directions(self, home: Path) -> str:
-        """What to tell a user on another host."""
+        """The message that tells a user on another host how to reach this server."""
         if not self.trains:
             return f"A command on {self.host} has {home} open. Try again when it has ended."
         port = self.url.rpartition(":")[2]
@@ -44,10 +48,16 @@ class Presence(BaseModel):
 
 @dataclass(frozen=True)
 class Sighting:
+    """A presence file as it was read, with the evidence on whether its server is alive."""
+
     path: Path
     server: Presence
     locked: bool
-    """A server locks its file for as long as it lives. Some shared file systems hide that."""
+    """Whether the file is locked, as it is while its server lives.
+
+    Some shared file systems don't show locks to other hosts, so `touched_at` serves as a heartbeat
+    too.
+    """
     touched_at: float
 
     def may_live(self, now: float) -> bool:
@@ -56,21 +66,26 @@ class Sighting:
 
 
 def sightings(folder: Path) -> list[Sighting]:
-    """A server that crashed is among them, since it left its file behind."""
-    found = []
+    """Read all presence files, including the stale ones that crashed servers left behind."""
+    files = []
     for path in sorted(folder.glob("*.json")):
-        # A file may go at any time, and a power cut may leave one damaged.
+        # Skip a file that was deleted since the listing, or damaged by a power cut.
         with suppress(OSError, ValidationError), path.open("rb") as file:
             server = Presence.model_validate_json(file.read())
             touched_at = os.fstat(file.fileno()).st_mtime
-            found.append(Sighting(path, server, _is_locked(file.fileno()), touched_at))
-    return found
+            files.append(Sighting(path, server, _is_locked(file.fileno()), touched_at))
+    return files
 
 
 def host_id() -> str:
-    """It is equal where 127.0.0.1 means the same. Containers and cloned machines share names."""
+    """An identifier that is equal for processes that share a loopback interface.
+
+    The host name alone is not enough, because containers and cloned machines can share one. So the
+    boot id and the network namespace are added.
+    """
     parts = [socket.gethostname()]
-    with suppress(OSError):  # only Linux has these
+    # These files exist only on Linux.
+    with suppress(OSError):
         parts.append(Path("/proc/sys/kernel/random/boot_id").read_text().strip())
         parts.append(str(Path("/proc/self/ns/net").readlink()))
     return " ".join(parts)
@@ -81,7 +96,9 @@ def token_digest(token: str) -> str:
 
 
 def _is_locked(descriptor: int) -> bool:
-    import fcntl  # Windows has none, and its clients of remote servers never get here.
+    # Imported here because Windows has no fcntl. A client on Windows talks only to remote servers,
+    # so it never calls this function.
+    import fcntl
 
     try:
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)

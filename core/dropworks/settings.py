@@ -9,7 +9,10 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 DEFAULT_PORT = 8470
 GPU_FAULT_VARIABLE = "DW_GPU_FAULT"
-"""Nodes and runners put here why they use no GPU, so that an experiment's log can say so."""
+"""The environment variable through which a node or runner says why it uses no GPU.
+
+Training copies that reason into the experiment's log.
+"""
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 
 
@@ -33,7 +36,10 @@ class Settings(BaseSettings):
 
     @property
     def url_file(self) -> Path:
-        """It tells scripts which port the server took. A crash leaves it, so clients ignore it."""
+        """The file that tells scripts which port the server took.
+
+        Clients ignore the file, because a crashed server leaves it behind with a stale address.
+        """
         return self.home / "url"
 
     @property

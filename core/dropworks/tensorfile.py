@@ -16,17 +16,17 @@ Header = TypeVar("Header", bound=BaseModel)
 
 
 def encode(kind: str, header: BaseModel, tensors: Mapping[str, Tensor]) -> bytes:
-    plain: dict[str, Tensor] = {}
-    seen = set()
+    unshared: dict[str, Tensor] = {}
+    seen_addresses = set()
     for name, tensor in tensors.items():
         tensor = tensor.detach().cpu().contiguous()
-        # safetensors refuses tied weights.
+        # safetensors refuses tensors that share memory, such as tied weights, so those are cloned.
         address = tensor.untyped_storage().data_ptr()
-        plain[name] = tensor.clone() if address in seen else tensor
-        seen.add(address)
+        unshared[name] = tensor.clone() if address in seen_addresses else tensor
+        seen_addresses.add(address)
     metadata = {"format": "pt", "kind": kind, "version": str(VERSION)}
     metadata |= {"dropworks": header.model_dump_json(), checksums.KEY: checksums.BLANK}
-    return checksums.with_checksum(safetensors.torch.save(plain, metadata))
+    return checksums.with_checksum(safetensors.torch.save(unshared, metadata))
 
 
 def decode(

@@ -1,4 +1,4 @@
-"""What every part of a spec shares: strict keys, and errors that say what would work."""
+"""The base of every spec section: unknown keys are refused, and errors say what would work."""
 
 from typing import Annotated, Any, NoReturn, Self
 
@@ -64,7 +64,7 @@ def refuse(field: str, value: object, message: str, *, inert: bool = False) -> N
 
 
 def percentage(number: float) -> str:
-    """As a spec stores it: without an exponent or trailing zeros."""
+    """A percentage in the form that specs store: without an exponent or trailing zeros."""
     return f"{number:.10f}".rstrip("0").rstrip(".") + "%"
 
 
@@ -119,7 +119,7 @@ class Section(BaseModel):
         return {key: value for key, value in data.items() if value is not None}
 
     def _default(self, **values: object) -> None:
-        """Set those of the fields that the user left out."""
+        """Give these fields their defaults, unless the user set them."""
         for name, value in values.items():
             if name not in self.model_fields_set or getattr(self, name) is None:
                 setattr(self, name, value)

@@ -6,9 +6,9 @@ from typing import Literal
 Fit = Literal["crop", "pad", "stretch"]
 
 CROP_FRACTION = 7 / 8
-"""A random crop's side over the image's: 28 of 32, and 224 of 256, as in the papers."""
+"""A random crop's side as a fraction of the image's: 28 of 32, or 224 of 256, as in the papers."""
 AUTO_VALIDATION = 0.1
-"""What is held out of train where the data has no validation split of its own."""
+"""The fraction of train that is held out when the data has no validation split."""
 
 
 @dataclass(frozen=True)
@@ -21,11 +21,16 @@ class DatasetInfo:
     fit: Fit = "crop"
 
     def input_size(self, *, crop: bool) -> int | None:
-        """The side of the input that its images give without resizing."""
+        """The model's input size if the images are not resized: their side, after any crop."""
         return round(self.side * CROP_FRACTION) if self.side and crop else self.side
 
     def stored_side(self, input_size: int, *, crop: bool) -> int:
-        """The side from which such an input is taken. Rounding twice would miss the data's own."""
+        """The side at which images are stored so that the model gets inputs of `input_size`.
+
+        Scaling by 7/8 and back rounds twice, and may not return to the original side: MNIST's 28
+        gives crops of 24, and 24 gives 27. So the original side is returned whenever it yields this
+        input size, which avoids a needless resize.
+        """
         if self.side and input_size == self.input_size(crop=crop):
             return self.side
         return round(input_size / CROP_FRACTION) if crop else input_size
@@ -42,9 +47,9 @@ BUILT_IN = {
     "imagenet100": DatasetInfo("The first 100 classes of ILSVRC 2012", None, crop=True, flip=True),
 }
 
-# A user's images may show digits or letters, which a mirror would mislabel.
-_OWN = DatasetInfo("Your own data", None, crop=True, flip=False, fit="pad")
+# Flipping is off for a user's data, which may show digits or letters that a mirror would change.
+_USER_DATA = DatasetInfo("Your own data", None, crop=True, flip=False, fit="pad")
 
 
 def dataset_info(name: str) -> DatasetInfo:
-    return BUILT_IN.get(name, _OWN)
+    return BUILT_IN.get(name, _USER_DATA)

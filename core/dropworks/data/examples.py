@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from dropworks.data.images.depth import Pixels, Range, ValueRanges, to_levels
 from dropworks.data.progress import Progress
-from dropworks.data.spelling import meant
+from dropworks.data.spelling import intended_class
 from dropworks.errors import DataError
 from dropworks.records import LeftOut
 
 Integers = NDArray[np.int64]
 Role = Literal["train", "val", "test"]
+"""Which split a set of examples belongs to."""
 
 UNLABELLED = -1
 
@@ -31,18 +32,18 @@ class Examples(ABC):
 
     @abstractmethod
     def where(self, row: int) -> str:
-        """The row as an error message names it."""
+        """How an error message names this row, such as by its file's path."""
 
     def fetch(self, rows: Integers, progress: Progress) -> None:  # noqa: B027
-        """Get ready to give these rows' images in any order."""
+        """Prepare these rows for random access. Call this before `image`."""
 
     def scan(self, rows: Integers, progress: Progress) -> Iterator[tuple[int, bytes]]:
-        """Each of these ascending rows with its image's bytes. Needs no `fetch`."""
+        """Yield each row with its image's bytes. `rows` must ascend. No `fetch` is needed."""
         return ((row, bytes(self.image(row))) for row in rows.tolist())
 
 
 class Arrays(Examples):
-    """Images of one size: (N, H, W, C), whose `value_range` becomes 0 to 255."""
+    """Images in one (N, H, W, C) array, whose `value_range` is scaled to 0 to 255."""
 
     def __init__(
         self, origin: str, pixels: NDArray[Any], labels: Any, value_range: Range = (0, 255)
@@ -58,7 +59,8 @@ class Arrays(Examples):
             taken = to_levels(taken, self.value_range)
         if taken.flags.c_contiguous:
             return taken
-        # Planar data interleaves several times faster a channel at a time.
+        # The data is stored channels-first. Copying one channel at a time converts it to
+        # channels-last several times faster than one strided copy does.
         pixels = np.empty(taken.shape, np.uint8)
         for channel in range(taken.shape[3]):
             pixels[..., channel] = taken[..., channel]
@@ -74,35 +76,37 @@ class Arrays(Examples):
 
 @dataclass(frozen=True)
 class Source:
+    """A data set's classes and saved splits, checked for consistency when it is created."""
+
     origin: str
-    """The data set as an error message names it."""
+    """How an error message names the data set."""
     classes: list[str]
     splits: dict[Role, Examples]
     channels: int = 3
     ranges: ValueRanges | None = None
-    """Known for arrays. Those of image files take a survey."""
+    """The pixel value ranges of arrays. None for image files, whose ranges `survey` measures."""
     left_out: list[LeftOut] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         for role, examples in self.splits.items():
-            if (top := examples.labels.max(initial=0)) >= len(self.classes) > 0:
+            if (highest := examples.labels.max(initial=0)) >= len(self.classes) > 0:
                 row = examples.where(int(examples.labels.argmax()))
                 message = f"there are only {len(self.classes)} classes"
-                raise DataError(f"{row} of the {role} split has the label {top}, but {message}")
+                raise DataError(f"{row} of the {role} split has the label {highest}, but {message}")
         if not len(self.labelled("train")):
             raise DataError(f"{self.origin} has no train split with labels")
         if len(self.classes) < 2:
             raise DataError(f"{self.origin} has one class, {self.classes[0]!r}: it needs two")
-        trained = self._classes_in("train")
+        train_classes = self._classes_in("train")
         for role in self.splits:
             present = self._classes_in(role)
-            for name in sorted(present - trained):
-                if twin := meant(name, trained, trained - present):
+            for name in sorted(present - train_classes):
+                if intended := intended_class(name, train_classes, train_classes - present):
                     raise DataError(
-                        f"{self.origin} has the class {twin!r} in train and {name!r} in {role}: "
-                        f"give both one spelling, or add training images of {name!r}"
+                        f"{self.origin} has the class {intended!r} in train and {name!r} in "
+                        f"{role}: give both one spelling, or add training images of {name!r}"
                     )
-            if present and present.isdisjoint(trained):
+            if present and present.isdisjoint(train_classes):
                 raise DataError(
                     f"{self.origin}: no class of its {role} split, such as {min(present)!r}, "
                     "is in its train split"
@@ -113,7 +117,7 @@ class Source:
         return {self.classes[label] for label in np.unique(labels).tolist()}
 
     def labelled(self, role: Role) -> Integers:
-        """The rows that have a label: none, where the split is missing."""
+        """The indices of a split's labelled rows. Empty if the data set lacks that split."""
         if role not in self.splits:
             return np.empty(0, np.int64)
         return np.flatnonzero(self.splits[role].labels >= 0)

@@ -24,18 +24,21 @@ _PRIVATE_BYTES = 2**28
 
 @cache
 def memory_budget() -> int:
-    """A quarter of the machine or container. Free memory would make the code path vary."""
+    """The bytes that decoded images may take: a quarter of the machine's or container's memory.
+
+    This uses total and not free memory, so that the same run always takes the same code path.
+    """
     return memory_limit() // 4
 
 
 def in_chunks(indices: Integers, shape: tuple[int, ...]) -> list[Integers]:
-    """Pieces small enough to hold in memory, and to report progress between."""
+    """Split indices into chunks that are small enough to hold in memory and report progress on."""
     size = min(max(2**24 // math.prod(shape), 16), 128)
     return [indices[start : start + size] for start in range(0, len(indices), size)]
 
 
 class Preparation:
-    """The work on one subset. `slot` names its place in the cache, whatever its contents."""
+    """Hashes and decodes one subset. `slot` names its cache entry, whatever images that holds."""
 
     def __init__(
         self, subset: Subset, square: Square, cache: Cache, slot: str, progress: Progress
@@ -51,7 +54,10 @@ class Preparation:
         return self._cache.remember(short_hash(stamp, self._rows.tobytes()), self._hash)
 
     def split(self, digest: str, *, resident: bool) -> Split:
-        """Raises `Undecodable` now for any image that would raise it later."""
+        """The subset as a `Split`, held in memory if `resident` and otherwise streamed.
+
+        Every image is checked here, so `Undecodable` is raised now and never during training.
+        """
         images = self._images(digest, resident)
         tensor = images if isinstance(images, Stream) else torch.from_numpy(images)
         return Split(torch.from_numpy(self._labels), tensor)
@@ -74,8 +80,11 @@ class Preparation:
     def _images(self, digest: str, resident: bool) -> Pixels | Stream:
         shape = (len(self._rows), *self._shape)
         contents = short_hash(digest, self._square.ranges or ValueRanges())
-        # A large array gets a copy too, so that the workers of a node share its pages.
-        if len(self._rows) and not (self._is_ready() and math.prod(shape) <= _PRIVATE_BYTES):
+        # A small array of the right shape needs no cached copy. A large one gets one even though
+        # there is nothing to decode, so that a node's workers share one memory map.
+        if len(self._rows) and not (
+            self._needs_no_decoding() and math.prod(shape) <= _PRIVATE_BYTES
+        ):
             slot = short_hash(self._slot, self._shape, self._square.fit)
             copy = self._cache.pixels(slot, contents, math.prod(shape), self._decoded)
             if copy and resident:
@@ -84,7 +93,7 @@ class Preparation:
                 return Stream(self._shape, partial(_read_rows, copy))
         if len(self._rows) and not resident:
             if not isinstance(self._examples, Arrays):
-                self._cache.remember(f"decodes-{contents}", self._try)
+                self._cache.remember(f"decodes-{contents}", self._check_decodable)
             return self._stream(self._square)
         images, done = np.empty(shape, np.uint8), 0
         for chunk in self._decoded() if len(images) else ():
@@ -92,31 +101,36 @@ class Preparation:
             done += len(chunk)
         return images
 
-    def _is_ready(self) -> bool:
+    def _needs_no_decoding(self) -> bool:
         """Whether the saved images need no decoding and no resizing."""
         return isinstance(self._examples, Arrays) and self._examples.pixels.shape[1:] == self._shape
 
-    def _try(self) -> str:
-        """Decode every image, as small as it will come."""
+    def _check_decodable(self) -> str:
+        """Check that every image decodes, at the smallest size to save time.
+
+        Returns an empty note.
+        """
         for _ in self._decoded(self._square._replace(side=1, fit="crop")):
             pass
         return ""
 
     def _stream(self, square: Square) -> Stream:
-        # The stream outlives this job, so it must not hold on to `self` and its callback.
+        # The stream is reused by later runs, so `fill` must not capture `self`, which holds this
+        # run's progress callback.
         examples, rows = self._examples, self._rows
         examples.fetch(rows, self._progress)
-        is_ready = self._is_ready()
+        needs_no_decoding = self._needs_no_decoding()
 
         def fill(indices: Integers, out: Pixels) -> None:
-            if is_ready and isinstance(examples, Arrays):
+            if needs_no_decoding and isinstance(examples, Arrays):
                 out[:] = examples.take(rows[indices])
                 return
-            for place, row in enumerate(rows[indices].tolist()):
-                out[place] = to_square(examples.image(row), square, examples.where(row))
+            for position, row in enumerate(rows[indices].tolist()):
+                out[position] = to_square(examples.image(row), square, examples.where(row))
 
         samples = [examples.image(row) for row in rows[:: len(rows) // 8 + 1].tolist()]
         largest = max(math.prod(square.shape), *map(sys.getsizeof, samples))
+        # Decoding tiny images is mostly Python code, which threads can't run in parallel.
         return Stream(square.shape, fill, parallel=largest > _TINY_BYTES)
 
     def _decoded(self, square: Square | None = None) -> Iterator[Pixels]:
@@ -129,7 +143,7 @@ class Preparation:
 
 
 def _read_rows(copy: Copy, indices: Integers, out: Pixels) -> None:
-    # Unlike a memory map, this leaves nothing in the process's own memory.
+    # Read with preadv, because the pages of a memory map would count as this process's memory.
     for index, image in zip(indices.tolist(), out, strict=True):
         if os.preadv(copy.file.fileno(), [image.data], index * image.nbytes) != image.nbytes:
             raise OSError(f"the decoded copy has no image {index}")

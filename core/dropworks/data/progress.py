@@ -1,4 +1,4 @@
-"""Signs of life during long work. A callback may raise to stop that work."""
+"""Progress messages during long work. A callback may raise an exception to abort that work."""
 
 import time
 from collections.abc import Callable
@@ -9,7 +9,7 @@ _INTERVAL = 0.5
 
 
 def silent(message: str) -> None:
-    """Progress that nobody follows."""
+    """A progress callback that discards its messages."""
 
 
 def throttled(progress: Progress) -> Progress:

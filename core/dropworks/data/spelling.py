@@ -1,4 +1,4 @@
-"""Tells a misspelt class from a class of its own."""
+"""Distinguishes a misspelt class name from a class that really is different."""
 
 import re
 import unicodedata
@@ -6,22 +6,23 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 
-def meant(name: str, trained: Iterable[str], absent: Iterable[str]) -> str | None:
-    """The trained class that `name` most likely stands for, if any.
+def intended_class(name: str, train_classes: Iterable[str], absent: Iterable[str]) -> str | None:
+    """The training class that `name` is most likely a misspelling of, if any.
 
-    It may differ from any of them in case, accents and punctuation, and in a few letters from
-    those that are `absent` from its own split. Different numbers make different classes.
+    A name matches any of `train_classes` if it differs only in case, accents and punctuation. It
+    may also differ by a few letters from one of `absent`, the training classes that its own split
+    lacks. Names that contain different numbers never match.
     """
-    plain = _plain(name)
-    if same := [other for other in trained if _plain(other) == plain]:
-        return min(same)
+    normalised = _normalised(name)
+    if equal := [other for other in train_classes if _normalised(other) == normalised]:
+        return min(equal)
     similar = {
-        _plain(other): other for other in sorted(absent) if _numbers(other) == _numbers(name)
+        _normalised(other): other for other in sorted(absent) if _numbers(other) == _numbers(name)
     }
-    return next((similar[match] for match in get_close_matches(plain, similar, n=1)), None)
+    return next((similar[match] for match in get_close_matches(normalised, similar, n=1)), None)
 
 
-def _plain(name: str) -> str:
+def _normalised(name: str) -> str:
     words = re.findall(r"\d+|[^\W\d_]+", unicodedata.normalize("NFKD", name.casefold()))
     return "".join(f"{int(word)}." if word.isdecimal() else word for word in words) or name
 

@@ -16,12 +16,12 @@ MOST_DECODED = 100_000
 """The server describes a data set of more image files than this without decoding them."""
 
 
-def summarise(source: Source, subsets: dict[Role, Subset], found: Survey) -> DataSummary:
+def summarise(source: Source, subsets: dict[Role, Subset], survey: Survey) -> DataSummary:
     train, val, test = (
         np.bincount(subsets[role].labels, minlength=len(source.classes)).tolist()
         for role in ("train", "val", "test")
     )
-    ranges = source.ranges or found.ranges
+    ranges = source.ranges or survey.ranges
     return DataSummary(
         classes=source.classes,
         train=sum(train),
@@ -30,16 +30,19 @@ def summarise(source: Source, subsets: dict[Role, Subset], found: Survey) -> Dat
         train_counts=train,
         val_counts=val,
         test_counts=test,
-        left_out=[*source.left_out, *_unused(source, subsets), *_undecodable(source, found)],
+        left_out=[*source.left_out, *_unused(source, subsets), *_undecodable(source, survey)],
         integer_range=ranges.integers,
         float_range=ranges.floats,
     )
 
 
-def default_summary(name: str, source: Source, found: Survey | None) -> DataSummary:
-    """What a spec that only names the data set would read. Without a survey, all files count."""
-    spec, found = ExperimentSpec.parse({"dataset": {"name": name}}).dataset, found or Survey()
-    return summarise(source, choose(source, spec, found.undecodable), found)
+def default_summary(name: str, source: Source, survey: Survey | None) -> DataSummary:
+    """The summary for a spec with default settings.
+
+    Without a survey, every file counts as usable.
+    """
+    spec, survey = ExperimentSpec.parse({"dataset": {"name": name}}).dataset, survey or Survey()
+    return summarise(source, choose(source, spec, survey.undecodable), survey)
 
 
 def is_quick_to_survey(source: Source) -> bool:
@@ -61,8 +64,8 @@ def _unused(source: Source, subsets: dict[Role, Subset]) -> Iterator[LeftOut]:
             yield LeftOut(name=f"the {role} split", reason=reason)
 
 
-def _undecodable(source: Source, found: Survey) -> Iterator[LeftOut]:
-    for role, causes in found.undecodable.items():
+def _undecodable(source: Source, survey: Survey) -> Iterator[LeftOut]:
+    for role, causes in survey.undecodable.items():
         for row, cause in causes.items():
             name = source.splits[role].where(row).removeprefix(f"{source.origin}/")
             yield LeftOut(name=name, reason=f"can't be decoded: {cause}")

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _CHUNK = 8 * 2**20
 
 Progress = Callable[[str], None] | None
-"""Told after every 8 MiB of a transfer, on the caller's thread. It may raise to stop it."""
+"""Called on the caller's thread after every 8 MiB of a transfer. It may raise to abort that."""
 
 
 class StoredFile(NamedTuple):
@@ -28,7 +28,7 @@ class StoredFile(NamedTuple):
 
 
 class Storage:
-    """Files by key, such as `experiments/<id>/model.safetensors`. A write is all or nothing.
+    """Files by key, such as `experiments/<id>/model.safetensors`. Writes are atomic.
 
     A write or a deletion that fails raises `StorageError`, and so does any outage of S3.
     """
@@ -46,27 +46,27 @@ class Storage:
             self._backend = Folder(Path(location).expanduser().resolve())
 
     def local_path(self, key: str) -> Path | None:
-        """Where the key is on this machine, for reading without a copy. None on S3."""
-        key = _checked(key)
+        """The key's path on this machine, so that it can be read without a copy. None on S3."""
+        key = _validated_key(key)
         return self._backend.path(key) if isinstance(self._backend, Folder) else None
 
     def exists(self, key: str) -> bool:
-        return self._backend.exists(_checked(key))
+        return self._backend.exists(_validated_key(key))
 
     def names(self, folder: str) -> list[str]:
-        """What lies directly in a folder."""
-        return sorted(self._backend.names(_checked(folder)))
+        """The names of the files and folders directly inside a folder."""
+        return sorted(self._backend.names(_validated_key(folder)))
 
     def files(self, folder: str) -> list[StoredFile]:
         """The files below a folder, at any depth."""
-        return [StoredFile(*found) for found in self._backend.files(_checked(folder))]
+        return [StoredFile(*entry) for entry in self._backend.files(_validated_key(folder))]
 
     def open(self, key: str) -> BinaryIO:
-        """From S3, the file streams in one request, however small the reads are."""
-        return self._backend.open(_checked(key))
+        """Open a file for reading. On S3 it streams in one request, however small the reads are."""
+        return self._backend.open(_validated_key(key))
 
     def read(self, key: str, *, progress: Progress = None) -> bytes:
-        content, advance = io.BytesIO(), _counter(progress, f"Fetching {key}")
+        content, advance = io.BytesIO(), _progress_counter(progress, f"Fetching {key}")
         with self.open(key) as file:
             while chunk := file.read(_CHUNK):
                 advance(content.write(chunk))
@@ -80,23 +80,24 @@ class Storage:
     def put(
         self, key: str, file: IO[bytes], *, private: bool = False, progress: Progress = None
     ) -> None:
-        """Store all of a seekable file, in memory that doesn't grow with its size."""
-        size, advance = file.seek(0, io.SEEK_END), _counter(progress, f"Storing {key}")
+        """Store the whole of a seekable file, streaming it so that memory use stays bounded."""
+        size, advance = file.seek(0, io.SEEK_END), _progress_counter(progress, f"Storing {key}")
         file.seek(0)
-        with self.writing(_checked(key), size):
+        with self.writing(_validated_key(key), size):
             self._backend.put(key, file, size, advance, private=private)
 
     def create(
         self, key: str, *, private: bool = False, progress: Progress = None
     ) -> AbstractContextManager[IO[bytes]]:
-        """Write a file from start to end. It appears under its key only once it is whole."""
+        """Open a file for sequential writing. It appears under its key only once it is complete."""
         return self._creating(key, self.local_path(key), private, progress)
 
     @contextmanager
     def _creating(
         self, key: str, path: Path | None, private: bool, progress: Progress
     ) -> Iterator[IO[bytes]]:
-        # A fault of the caller's own block, such as an unreadable source, is not the storage's.
+        # Only the storage's own operations are wrapped in `writing`. An OSError from the caller's
+        # block, such as an unreadable source file, must not be reported as a storage fault.
         with ExitStack() as stack:
             with self.writing(key):
                 if path:
@@ -105,7 +106,9 @@ class Storage:
                     file = stack.enter_context(tempfile.TemporaryFile())
             writer = _Writer(self, key, file)
             yield cast(IO[bytes], writer)
-            if path is None:  # the size of an upload's parts follows from that of the whole
+            # S3 is written from a finished temporary file, because the part size of a multipart
+            # upload is chosen from the file's total size.
+            if path is None:
                 self.put(key, file, progress=progress)
             with self.writing(key, writer.size):
                 stack.close()
@@ -117,12 +120,12 @@ class Storage:
 
     def delete(self, key: str) -> None:
         """Remove a file or a whole folder, if it is there."""
-        with self.writing(_checked(key)):
+        with self.writing(_validated_key(key)):
             self._backend.delete(key)
 
     @contextmanager
     def writing(self, key: str, size: int = 0) -> Iterator[None]:
-        """Turn the system's errors into a `StorageError` that names the storage."""
+        """Turn an `OSError` in the block into a `StorageError` that names the key and storage."""
         try:
             yield
         except StorageError:
@@ -150,19 +153,19 @@ class _Writer(io.RawIOBase):
             return self._file.write(data)
 
 
-def _checked(key: str) -> str:
+def _validated_key(key: str) -> str:
     if ".." in key.split("/"):
         raise ValueError(f"the key {key!r} leads out of the storage")
     return key
 
 
-def _counter(progress: Progress, doing: str) -> Callable[[int], None]:
+def _progress_counter(progress: Progress, activity: str) -> Callable[[int], None]:
     done = 0
 
     def advance(count: int) -> None:
         nonlocal done
         before, done = done, done + count
         if progress and done // _CHUNK > before // _CHUNK:
-            progress(f"{doing}: {done / 2**20:,.0f} MiB")
+            progress(f"{activity}: {done / 2**20:,.0f} MiB")
 
     return advance

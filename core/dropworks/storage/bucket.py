@@ -17,14 +17,16 @@ from dropworks.errors import StorageError
 
 _OPTIONS = {"region", "endpoint_override", "scheme"}
 _EXAMPLE = "s3://bucket/folder?region=eu-west-1&endpoint_override=host:9000&scheme=http"
-# The parts are 8 MiB, and larger where a file would otherwise need more than S3's 10,000.
+# Multipart uploads use 8 MiB parts. s3transfer enlarges the parts where a file would otherwise
+# exceed S3's limit of 10,000 parts.
 _TRANSFER = TransferConfig(max_request_concurrency=8, max_in_memory_upload_chunks=8)
 _CLIENT = Config(
     connect_timeout=5,
     retries={"mode": "standard", "total_max_attempts": 4},
     max_pool_connections=32,
-    proxies={},  # a node's proxy is for downloads from the internet, and not for the storage
-    # Many servers other than AWS's refuse the newer checksums.
+    # Ignore a node's HTTP proxy, which is meant for internet downloads and not for the storage.
+    proxies={},
+    # Many S3-compatible servers reject the checksum headers that recent boto3 sends by default.
     request_checksum_calculation="when_required",
     response_checksum_validation="when_required",
 )
@@ -43,7 +45,7 @@ class Bucket:
         endpoint = options.get("endpoint_override")
         if endpoint and "://" not in endpoint:
             endpoint = f"{options.get('scheme', 'https')}://{endpoint}"
-        # Left on, the AWS client asks the cloud's metadata address for credentials.
+        # By default boto3 asks the EC2 metadata address for credentials. Make that opt-in.
         os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
         with _as_os_errors():
             session = boto3.Session(region_name=options.get("region"))
@@ -61,8 +63,8 @@ class Bucket:
         return [name for page in self._pages(prefix, Delimiter="/") for name in _names(page)]
 
     def files(self, folder: str) -> Iterator[tuple[str, int, float]]:
-        for item in self._below(folder):
-            if not _marks_folder(item):
+        for item in self._objects_under(folder):
+            if not _is_folder_marker(item):
                 key = item["Key"].removeprefix(self._prefix)
                 yield key, item["Size"], item["LastModified"].timestamp()
 
@@ -73,21 +75,22 @@ class Bucket:
     def put(
         self, key: str, file: IO[bytes], size: int, advance: Callable[[int], None], *, private: bool
     ) -> None:
-        """Who may read a file is the bucket's affair, so `private` changes nothing."""
+        """`private` has no effect here, because the bucket's own policy controls access."""
         name, key = self._name, self._prefix + key
         with _as_os_errors():
             if size < _TRANSFER.multipart_threshold:
                 self._client.put_object(Bucket=name, Key=key, Body=file.read())
                 return
-            # After an error in the block, the manager aborts the upload and its parts go.
+            # If the block raises, the manager aborts the upload, which deletes the parts sent so
+            # far.
             with TransferManager(self._client, _TRANSFER) as manager:
-                upload = manager.upload(file, name, key, subscribers=[sent := _Sent()])
+                upload = manager.upload(file, name, key, subscribers=[sent := _UploadProgress()])
                 for count in sent:
                     advance(count)
                 upload.result()
 
     def delete(self, key: str) -> None:
-        below = [item["Key"] for item in self._below(key)]
+        below = [item["Key"] for item in self._objects_under(key)]
         with _as_os_errors():
             for each in [*reversed(below), self._prefix + key]:
                 self._client.delete_object(Bucket=self._name, Key=each)
@@ -104,7 +107,7 @@ class Bucket:
                 raise FileNotFoundError(str(error)) from error
             raise StorageError(f"can't read from the storage {self}: {cause}") from error
 
-    def _below(self, folder: str) -> Iterator[dict[str, Any]]:
+    def _objects_under(self, folder: str) -> Iterator[dict[str, Any]]:
         for page in self._pages(f"{self._prefix}{folder}/"):
             yield from page.get("Contents", [])
 
@@ -114,19 +117,19 @@ class Bucket:
             yield from pages.paginate(Bucket=self._name, Prefix=prefix, **options)
 
 
-def _marks_folder(item: dict[str, Any]) -> bool:
-    """Some clients keep an empty object for each folder."""
+def _is_folder_marker(item: dict[str, Any]) -> bool:
+    """Whether an object is a folder marker: an empty object that some S3 clients create."""
     return bool(item["Key"].endswith("/"))
 
 
 def _names(page: dict[str, Any]) -> list[str]:
-    files = [item["Key"] for item in page.get("Contents", []) if not _marks_folder(item)]
+    files = [item["Key"] for item in page.get("Contents", []) if not _is_folder_marker(item)]
     folders = [item["Prefix"].rstrip("/") for item in page.get("CommonPrefixes", [])]
     return [path.rpartition("/")[2] for path in files + folders]
 
 
 class _Download(smart_open.s3.Reader):  # type: ignore[misc]
-    """Reads in one request, which it takes up again where a connection breaks."""
+    """Streams an object in one GET request, and resumes from the same byte if that breaks."""
 
     def __init__(self, storage: Bucket, bucket: str, key: str, client: Any) -> None:
         self._storage = storage
@@ -137,8 +140,8 @@ class _Download(smart_open.s3.Reader):  # type: ignore[misc]
             return cast(bytes, super().read(size))
 
 
-class _Sent:
-    """Carries the counts of sent bytes from an upload's threads to the caller's."""
+class _UploadProgress:
+    """Passes the counts of uploaded bytes from the upload's threads to the caller's thread."""
 
     def __init__(self) -> None:
         self._counts: queue.SimpleQueue[int | None] = queue.SimpleQueue()

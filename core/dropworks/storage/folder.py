@@ -13,7 +13,7 @@ _CHUNK = 2**20
 
 
 class Folder:
-    """Other processes write and delete meanwhile, so any file may vanish at any time."""
+    """Other processes write and delete concurrently, so any file may vanish at any time."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -55,5 +55,6 @@ class Folder:
         while path.is_dir() and not path.is_symlink():
             with suppress(FileNotFoundError):
                 shutil.rmtree(path)
-        if os.path.lexists(path):  # a read-only disk would refuse to unlink even a missing file
+        # Check first: on a read-only file system, unlink raises even for a missing file.
+        if os.path.lexists(path):
             path.unlink(missing_ok=True)

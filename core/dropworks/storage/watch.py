@@ -1,4 +1,4 @@
-"""Whether a storage can be written."""
+"""Monitors whether a storage can be written."""
 
 import errno
 import os
@@ -17,11 +17,12 @@ _SMALLEST_PROBE, _LARGEST_PROBE = 4096, 256 * 2**20
 
 
 class StorageWatch:
-    """Probes a storage from a thread, so that one which hangs holds nobody up.
+    """Writes probe files from a background thread, so that a hanging storage blocks no caller.
 
-    A disk may take a small file and not a checkpoint, so a probe is as large as the write that
-    failed. The pause before it doubles with each fault in a row, which also slows down work that
-    fails again and again where probes succeed.
+    A nearly full disk may accept a small file but not a checkpoint, so after a failed write a probe
+    needs as much room as that write did. The pause before the probe doubles with each consecutive
+    fault. That backoff also slows the retries of work that keeps failing even though the probes
+    succeed.
     """
 
     def __init__(self, storage: Storage) -> None:
@@ -35,7 +36,7 @@ class StorageWatch:
 
     @property
     def fault(self) -> str | None:
-        """Why the storage can't be written, for as long as it can't."""
+        """The reason why the storage can't be written, or None while it can be."""
         error = self._error
         return str(error) if error else None
 
@@ -46,7 +47,7 @@ class StorageWatch:
         self._stopped.set()
 
     def note(self, error: StorageError) -> None:
-        """Take a failed write as the fault, until a probe of its size succeeds."""
+        """Record a failed write. The fault lasts until a probe of that write's size succeeds."""
         with self._lock:
             if self._error is None:
                 self._error = error
@@ -54,26 +55,28 @@ class StorageWatch:
             self._size = max(self._size, error.size)
 
     def forget_size(self) -> None:
-        """Nobody waits for the failed write any more, so room for a small file will do."""
+        """Go back to small probes, because no work is waiting to repeat the failed write."""
         with self._lock:
             if self._size:
                 self._size, self._due = 0, 0.0
 
     def check(self) -> None:
         """Probe now."""
-        known, size, error = self._error, self._size, None
+        earlier_error, size, error = self._error, self._size, None
         try:
             self._probe(size)
         except StorageError as failure:
             error = failure
         with self._lock:
-            if (self._error, self._size) != (known, size):
-                return  # There was news meanwhile, which this probe says nothing about.
+            if (self._error, self._size) != (earlier_error, size):
+                # Another thread changed the fault or its size during the probe, so the result is
+                # stale.
+                return
             if error:
-                self._error = known if size else error
+                self._error = earlier_error if size else error
                 self._back_off()
             else:
-                if known is None:
+                if earlier_error is None:
                     self._pause = _FIRST_PAUSE_SECONDS
                 self._error, self._size = None, 0
                 self._due = time.monotonic() + _LONGEST_PAUSE_SECONDS
@@ -90,7 +93,8 @@ class StorageWatch:
 
     def _probe(self, size: int) -> None:
         if size and (folder := self._storage.local_path("")):
-            # A probe that is bound to fail would fill the disk under everyone else's writes.
+            # Check the free space first. Writing a probe that can't fit would fill the disk for a
+            # moment, and make other processes' writes fail.
             with self._storage.writing(self._key, size), suppress(FileNotFoundError):
                 if shutil.disk_usage(folder).free < size:
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

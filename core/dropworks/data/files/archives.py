@@ -1,4 +1,8 @@
-"""Zip and tar files as trees. No member is ever written to a path of its own."""
+"""Zip and tar files as file trees.
+
+Members are copied into one temporary zip and never extracted to paths, so a member's name can't
+make Dropworks write anywhere.
+"""
 
 import bz2
 import gzip
@@ -44,32 +48,32 @@ class _Member(NamedTuple):
     path: str
     size: int
     open: Callable[[], Any] | None
-    """None for a folder."""
+    """Opens the member for reading. None for a folder."""
 
 
-class _Place(NamedTuple):
+class _IndexEntry(NamedTuple):
     header: int
     size: int
     checksum: int
 
 
 class Archive(Tree):
-    """An uncompressed zip, whose members many threads can read at once. Takes over the file."""
+    """An uncompressed zip that many threads can read at once. It owns and closes `file`."""
 
     def __init__(self, file: IO[bytes], origin: str) -> None:
         self.file, self.origin = file, origin
         weakref.finalize(self, file.close)
         with reading(origin):
-            self._places = self._index()
-        self.names = sorted(self._places)
+            self._entries = self._index()
+        self.names = sorted(self._entries)
 
     @classmethod
     def unpack(cls, file: IO[bytes], origin: str, limits: Limits, progress: Progress) -> Self:
-        """Check a zip, tar, .npz or Parquet file, and expand it into a temporary one."""
+        """Check a zip, tar, .npz or Parquet file, and repack it as a temporary uncompressed zip."""
         seen: set[str] = set()
-        with temporary_file() as flat, zipfile.ZipFile(flat, "w") as out, reading(origin):
+        with temporary_file() as repacked, zipfile.ZipFile(repacked, "w") as out, reading(origin):
             for member in _members(file, origin, limits):
-                parts = _parts(member.path, origin)
+                parts = _safe_parts(member.path, origin)
                 if member.open is None or any(map(is_clutter, parts)):
                     continue
                 if (name := "/".join(parts)) in seen:
@@ -79,40 +83,41 @@ class Archive(Tree):
                 entry.file_size = member.size
                 with member.open() as reader, out.open(entry, "w") as writer:
                     copy(reader, writer, progress, f"Unpacking {origin}/{name}")
-        return cls(flat, origin)
+        return cls(repacked, origin)
 
     def open(self, name: str) -> IO[bytes]:
-        return io.BufferedReader(_Window(self.file, *self._extent(name)))
+        return io.BufferedReader(_FileSlice(self.file, *self._byte_range(name)))
 
     def size(self, name: str) -> int:
-        return self._places[name].size
+        return self._entries[name].size
 
     def read(self, name: str) -> bytes:
         with reading(self.where(name)):
-            start, size = self._extent(name)
-            # One system call reads less than 2 GiB.
+            start, size = self._byte_range(name)
+            # A single pread returns less than 2 GiB, so very large members are read as a stream.
             if size >= 2**30:
                 return super().read(name)
             return os.pread(self.file.fileno(), size, start)
 
     def mapped(self, name: str) -> NDArray[np.uint8]:
-        start, size = self._extent(name)
+        start, size = self._byte_range(name)
         return np.memmap(self.file, np.uint8, "r", start, (size,))
 
-    def _index(self) -> dict[str, _Place]:
+    def _index(self) -> dict[str, _IndexEntry]:
         with zipfile.ZipFile(self.file) as index:
             members = index.infolist()
-        return {m.orig_filename: _Place(m.header_offset, m.file_size, m.CRC) for m in members}
+        return {m.orig_filename: _IndexEntry(m.header_offset, m.file_size, m.CRC) for m in members}
 
-    def _extent(self, name: str) -> tuple[int, int]:
-        header, size, _ = self._places[name]
-        # A member's header is 30 bytes, which end with the lengths of two more fields.
+    def _byte_range(self, name: str) -> tuple[int, int]:
+        header, size, _ = self._entries[name]
+        # A zip's local file header has 30 fixed bytes. The last four hold the lengths of the name
+        # and of the extra field, which lie between the header and the member's data.
         lengths = struct.unpack("<HH", os.pread(self.file.fileno(), 4, header + 26))
         return header + 30 + sum(lengths), size
 
 
 class StoredArchive(Archive):
-    """An upload, which may have been damaged since. Nothing is read without its checksum."""
+    """An upload in the storage. It may have been damaged there, so every read checks a CRC-32."""
 
     def __init__(self, file: IO[bytes], origin: str) -> None:
         super().__init__(file, origin)
@@ -120,13 +125,13 @@ class StoredArchive(Archive):
 
     def read(self, name: str) -> bytes:
         content = super().read(name)
-        self._compare(name, zlib.crc32(content))
+        self._verify_crc(name, zlib.crc32(content))
         return content
 
     def open(self, name: str) -> IO[bytes]:
         if name not in self._verified:
             with super().open(name) as file:
-                self._compare(name, checksum(file, self.size(name)))
+                self._verify_crc(name, checksum(file, self.size(name)))
             self._verified.add(name)
         return super().open(name)
 
@@ -134,25 +139,25 @@ class StoredArchive(Archive):
         self.open(name).close()
         return super().mapped(name)
 
-    def _index(self) -> dict[str, _Place]:
+    def _index(self) -> dict[str, _IndexEntry]:
         with suppress(zipfile.BadZipFile, ValueError, NotImplementedError):
-            places = super()._index()
-            if places and not any("\0" in name for name in places):
-                return places
-        raise self._damaged("its list of files is broken")
+            entries_by_name = super()._index()
+            if entries_by_name and not any("\0" in name for name in entries_by_name):
+                return entries_by_name
+        raise self._damage_error("its list of files is broken")
 
-    def _extent(self, name: str) -> tuple[int, int]:
-        start, size = super()._extent(name)
+    def _byte_range(self, name: str) -> tuple[int, int]:
+        start, size = super()._byte_range(name)
         encoded = name.encode()
-        if os.pread(self.file.fileno(), len(encoded), self._places[name].header + 30) != encoded:
-            raise self._damaged(f"{name} is not where it was written")
+        if os.pread(self.file.fileno(), len(encoded), self._entries[name].header + 30) != encoded:
+            raise self._damage_error(f"{name} is not where it was written")
         return start, size
 
-    def _compare(self, name: str, found: int) -> None:
-        if found != self._places[name].checksum:
-            raise self._damaged(f"{name} fails its checksum")
+    def _verify_crc(self, name: str, crc: int) -> None:
+        if crc != self._entries[name].checksum:
+            raise self._damage_error(f"{name} fails its checksum")
 
-    def _damaged(self, cause: str) -> DataError:
+    def _damage_error(self, cause: str) -> DataError:
         name = shlex.quote(self.origin)
         return DataError(
             f"the upload {self.origin!r} is damaged in the storage, as {cause}: run "
@@ -160,8 +165,8 @@ class StoredArchive(Archive):
         )
 
 
-class _Window(io.RawIOBase):
-    """A stretch of a file, with a position of its own."""
+class _FileSlice(io.RawIOBase):
+    """A byte range of a file, with its own read position so that threads can share the file."""
 
     def __init__(self, file: IO[bytes], start: int, size: int) -> None:
         self._file, self._start, self._size, self._position = file, start, size, 0
@@ -187,8 +192,12 @@ class _Window(io.RawIOBase):
         return bytes(content[: self.readinto(content)])
 
 
-class _Watched:
-    """zipfile and tarfile read an index or a header whole, however large it claims to be."""
+class _BoundedReader:
+    """A file wrapper that refuses huge reads, and remembers the last bytes that were read.
+
+    zipfile and tarfile read an index or a header in one call, however large the archive claims that
+    it is, so a crafted archive could otherwise exhaust the memory.
+    """
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self.last_read = file, b""
@@ -224,20 +233,20 @@ def _members(file: IO[bytes], origin: str, limits: Limits) -> Iterator[_Member]:
 
 
 def _zip_members(file: IO[bytes], origin: str, check: Callable[..., None]) -> Iterator[_Member]:
-    watched = cast("IO[bytes]", _Watched(file))
+    bounded = cast("IO[bytes]", _BoundedReader(file))
     try:
-        # macOS writes UTF-8 names without marking them so.
-        archive = zipfile.ZipFile(watched, metadata_encoding="utf-8")
+        # Try UTF-8 first, because macOS writes UTF-8 names without setting the zip's UTF-8 flag.
+        archive = zipfile.ZipFile(bounded, metadata_encoding="utf-8")
     except UnicodeDecodeError:
-        archive = zipfile.ZipFile(watched)
+        archive = zipfile.ZipFile(bounded)
         _check_code_page(archive, origin)
     with archive:
         entries = archive.infolist()
         check(expanded=sum(entry.file_size for entry in entries), members=len(entries))
         for entry in entries:
-            _parts(entry.filename, origin)
+            _safe_parts(entry.filename, origin)
             if stat.S_ISLNK(entry.external_attr >> 16):
-                raise _link(origin, entry.filename)
+                raise _link_error(origin, entry.filename)
             if entry.flag_bits & 1:
                 raise DataError(f"{origin} has a password: pack it again without one")
         for entry in entries:
@@ -247,51 +256,58 @@ def _zip_members(file: IO[bytes], origin: str, check: Callable[..., None]) -> It
 
 
 def _check_code_page(archive: zipfile.ZipFile, origin: str) -> None:
-    """Names that are not UTF-8 are in code page 437 by the standard, but in its own by Windows.
+    """Refuse folder names, and so class names, that were probably decoded with the wrong code page.
 
-    A zip doesn't say which, so folders pass only as Latin words with the odd accent.
+    The zip standard says that names without the UTF-8 flag are in code page 437, but Windows writes
+    its local code page and the zip doesn't record which. So the names are accepted only if, read as
+    code page 437, they look like Latin words with an occasional accent.
     """
     folders = {
         path.rpartition("/" if "/" in path else "\\")[0]
         for entry in archive.infolist()
         if not entry.flag_bits & _UTF8_FLAG and (path := entry.filename) == entry.orig_filename
     }
-    odd = sorted({part for folder in folders for part in folder.split("/") if not part.isascii()})
-    text = " ".join(odd)
+    non_ascii = sorted(
+        {part for folder in folders for part in folder.split("/") if not part.isascii()}
+    )
+    text = " ".join(non_ascii)
     accents = len(re.findall(r"[À-ÿ](?<!÷)(?!\\)", text))
     others = len(re.findall(r"[^\0-\x7f]", text)) - accents
-    if odd and (others or accents >= len(re.findall(r"[A-Za-z]", text))):
+    if non_ascii and (others or accents >= len(re.findall(r"[A-Za-z]", text))):
         raise DataError(
             f"{origin} names folders in a Windows code page and doesn't say which, as in "
-            f"{odd[0].encode('cp437')!r}: unpack it on the system that made it, and use the "
+            f"{non_ascii[0].encode('cp437')!r}: unpack it on the system that made it, and use the "
             "folder, or pack it again with UTF-8 names, as `7z a -mcu` does"
         )
 
 
 def _tar_members(file: IO[bytes], origin: str, check: Callable[..., None]) -> Iterator[_Member]:
-    watched, declared = _Watched(file), 0
-    with tarfile.open(fileobj=cast("IO[bytes]", watched), mode="r:") as archive:
+    bounded, declared = _BoundedReader(file), 0
+    with tarfile.open(fileobj=cast("IO[bytes]", bounded), mode="r:") as archive:
         for count, entry in enumerate(archive, 1):
             declared += entry.size
             check(expanded=max(declared, entry.offset_data), members=count)
             if not (entry.isfile() or entry.isdir()):
-                raise _link(origin, entry.name)
+                raise _link_error(origin, entry.name)
             opener = None if entry.isdir() else partial(archive.extractfile, entry)
             yield _Member(entry.name, entry.size, opener)
-    # tarfile takes a cut or a damaged header for the end, and stops short of gzip's checksum.
-    if watched.last_read != bytes(tarfile.BLOCKSIZE):
+    # tarfile treats a truncated or damaged header as the end of the archive, so check that the last
+    # block really was the all-zero end marker. tarfile also stops before the end of a compressed
+    # stream, so read the rest to make the decompressor verify its checksum.
+    if bounded.last_read != bytes(tarfile.BLOCKSIZE):
         raise ValueError("it is cut short or damaged")
     while file.read(2**20):
         check(expanded=file.tell())
 
 
-def _parts(path: str, origin: str) -> tuple[str, ...]:
-    # Windows paths split at either slash, and some Windows programs write backslashes.
+def _safe_parts(path: str, origin: str) -> tuple[str, ...]:
+    # Parse as a Windows path, which splits at both kinds of slash, because some Windows programs
+    # write backslashes.
     parsed = PureWindowsPath(as_text(path))
     if parsed.anchor or ".." in parsed.parts:
         raise DataError(f"{origin} holds {path!r}, which points outside its folder")
     return parsed.parts
 
 
-def _link(origin: str, path: str) -> DataError:
+def _link_error(origin: str, path: str) -> DataError:
     return DataError(f"{origin} holds {path!r}, a link or a device: pack the files themselves")

@@ -19,25 +19,25 @@ class Download(NamedTuple):
     """Each file's official MD5."""
 
 
-def download(what: Download, folder: Path, progress: Progress) -> None:
-    """The files appear in `folder` together, and only once each has its checksum."""
+def download(source: Download, folder: Path, progress: Progress) -> None:
+    """Download into a staging folder, and move the files to `folder` once all MD5s match."""
     staging = folder.with_name(f".{folder.name}.partial")
     try:
         with file_lock(folder.with_name(f".{folder.name}.lock"), progress, "downloading"):
-            if all((folder / name).exists() for name in what.files):
+            if all((folder / name).exists() for name in source.files):
                 return
             staging.mkdir(exist_ok=True)
-            for name, md5 in what.files.items():
+            for name, md5 in source.files.items():
                 if not (staging / name).exists():
-                    _fetch(what.base_url + name, md5, staging / name, progress)
+                    _fetch(source.base_url + name, md5, staging / name, progress)
             if not folder.exists():
                 staging.rename(folder)
                 return
-            for name in what.files:
+            for name in source.files:
                 (staging / name).rename(folder / name)
             staging.rmdir()
     except (httpx.HTTPError, OSError, DataError) as error:
-        urls = ", ".join(what.base_url + name for name in what.files)
+        urls = ", ".join(source.base_url + name for name in source.files)
         raise DataError(
             f"{folder.name} is not in {folder.parent}, and its download failed "
             f"({error or type(error).__name__}). Put these files in {folder}: {urls}"
@@ -52,14 +52,14 @@ def _fetch(url: str, md5: str, target: Path, progress: Progress) -> None:
         with (
             httpx.stream(
                 "GET", url, headers=headers, timeout=_TIMEOUT, follow_redirects=True
-            ) as got,
+            ) as response,
             partial.open("wb") as file,
         ):
-            if not got.is_success:
-                raise DataError(f"HTTP {got.status_code} for {target.name}")
-            size = int(got.headers.get("Content-Length", 0))
+            if not response.is_success:
+                raise DataError(f"HTTP {response.status_code} for {target.name}")
+            size = int(response.headers.get("Content-Length", 0))
             total = f" of {size / 2**20:,.0f}" if size else ""
-            for chunk in got.iter_raw():
+            for chunk in response.iter_raw():
                 file.write(chunk)
                 digest.update(chunk)
                 progress(f"Downloading {target.name}: {file.tell() / 2**20:,.0f}{total} MiB")

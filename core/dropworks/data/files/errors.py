@@ -18,7 +18,7 @@ _READ_ERRORS = (
 
 @contextmanager
 def reading(where: object, *more: type[Exception]) -> Iterator[None]:
-    """Turn a parser's complaint into a `DataError` that names the file."""
+    """Turn an I/O or parsing error into a `DataError` that names the file."""
     try:
         yield
     except StorageError:

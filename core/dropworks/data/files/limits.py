@@ -5,26 +5,26 @@ from dataclasses import dataclass, fields
 
 from dropworks.errors import DataError
 
-_FREE_EXPANSION = 2**28
+_RATIO_APPLIES_ABOVE = 2**28
 
 
 @dataclass(frozen=True)
 class Limits:
-    """What an upload may hold."""
+    """The largest sizes and counts that an upload may have."""
 
     file_bytes: float = 20 * 2**30
     expanded_bytes: float = 40 * 2**30
     expansion: float = 200
-    """Expanded size over file size, for anything that expands to more than 256 MiB."""
+    """The highest compression ratio, applied only to files that expand to more than 256 MiB."""
     members: float = 1_000_000
-    """Files and folders, and also labels."""
+    """The most files and folders in an archive, and also the most labels in arrays or tables."""
     label_bytes: float = 2**27
     row_group_bytes: float = 2**29
-    """Of the images in one Parquet row group, all of which may have to be expanded at once."""
+    """The most image bytes in one Parquet row group, which may have to be decompressed at once."""
 
     def check(self, origin: str, *, size: int, expanded: int = 0, members: int = 0) -> None:
         _check(origin, size, self.file_bytes, "bytes")
-        for limit in (self.expanded_bytes, max(self.expansion * size, _FREE_EXPANSION)):
+        for limit in (self.expanded_bytes, max(self.expansion * size, _RATIO_APPLIES_ABOVE)):
             _check(origin, expanded, limit, "bytes when expanded")
         _check(origin, members, self.members, "files and folders")
 

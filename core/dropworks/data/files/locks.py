@@ -13,7 +13,7 @@ _POLL_SECONDS = 0.5
 
 @contextmanager
 def file_lock(path: Path, progress: Progress, doing: str) -> Iterator[None]:
-    """Hold a lock file against other threads and processes."""
+    """Hold a lock that excludes other threads and processes, reporting progress while waiting."""
     lock = FileLock(path)
     while not lock.is_locked:
         with suppress(Timeout):

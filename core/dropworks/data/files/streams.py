@@ -21,16 +21,19 @@ def copy(reader: IO[bytes], writer: IO[bytes], progress: Progress, doing: str) -
 
 def checksum(reader: IO[bytes], size: int, progress: Progress = silent, doing: str = "") -> int:
     """The CRC-32 of the next `size` bytes."""
-    value = 0
+    crc = 0
     for done in range(0, size, _CHUNK):
         progress(f"{doing}: {done / 2**20:,.0f} MiB")
-        value = zlib.crc32(reader.read(min(_CHUNK, size - done)), value)
-    return value
+        crc = zlib.crc32(reader.read(min(_CHUNK, size - done)), crc)
+    return crc
 
 
 @contextmanager
 def temporary_file() -> Iterator[IO[bytes]]:
-    """A temporary file that stays open if the block succeeds. Even a kill leaves nothing."""
+    """A temporary file that stays open after the block, unless the block raises.
+
+    The file has no name on disk, so even a killed process leaves nothing behind.
+    """
     file = tempfile.TemporaryFile()  # noqa: SIM115
     try:
         yield file

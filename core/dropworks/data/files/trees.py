@@ -1,4 +1,4 @@
-"""The files of a data set, wherever they lie."""
+"""A data set's files behind one interface, whether they are in a folder or an archive."""
 
 import hashlib
 import os
@@ -17,18 +17,21 @@ from dropworks.errors import DataError
 
 
 def is_clutter(name: str) -> bool:
-    """Whether a file or folder is hidden, or an operating system's own."""
+    """Whether a file or folder is hidden, or is metadata that a system or tool left behind."""
     return name.startswith(".") or name in ("__MACOSX", "__pycache__", "@eaDir")
 
 
 def as_text(name: str) -> str:
-    """A file's name, the same whichever system wrote its accents."""
+    """A file name as valid Unicode text that is equal on every system.
+
+    Accents are normalised to NFC, since macOS decomposes them, and undecodable bytes become %XX.
+    """
     text = re.sub(r"[\udc80-\udcff]", lambda byte: f"%{ord(byte[0]) & 0xFF:X}", name)
     return unicodedata.normalize("NFC", text)
 
 
 def entries(folder: Path) -> dict[str, Path]:
-    """What lies directly in a folder, which may be missing."""
+    """A folder's files and subfolders by name, without clutter. Empty if the folder is missing."""
     with reading(folder):
         paths = sorted(folder.iterdir()) if folder.exists() else []
     return {as_text(path.name): path for path in paths if not is_clutter(path.name)}
@@ -36,7 +39,7 @@ def entries(folder: Path) -> dict[str, Path]:
 
 class Tree(ABC):
     origin: str
-    """The whole, as an error message names it."""
+    """How an error message names this folder or archive."""
     names: list[str]
     """Paths with `/` between their parts, sorted, and without clutter."""
 
@@ -65,7 +68,7 @@ class Folder(Tree):
         with reading(self.origin):
             for path, status in files:
                 name = path if path.isascii() else as_text(path)
-                if self._files.setdefault(name, (path, *_version(status)))[0] != path:
+                if self._files.setdefault(name, (path, *_size_and_mtime(status)))[0] != path:
                     raise ValueError(
                         f"two files are named {name!r}, with accents coded differently"
                     )
@@ -74,7 +77,7 @@ class Folder(Tree):
                 )
         self.names = sorted(self._files)
         self.stamp = stamp.hexdigest()
-        """Changes whenever a file is added, removed or written."""
+        """A hash of the listing, which changes whenever a file is added, removed or written."""
 
     @classmethod
     def of(cls, root: Path, names: Iterable[str]) -> Self:
@@ -82,7 +85,7 @@ class Folder(Tree):
 
     @classmethod
     def scan(cls, path: Path, progress: Progress) -> Self:
-        """One file, or all below a folder. Links are followed."""
+        """List a single file, or all files below a folder. Symbolic links are followed."""
         if not path.is_dir():
             return cls.of(path.parent, [path.name])
         return cls(path, _walk(str(path), "", [path.stat()], progress))
@@ -94,29 +97,32 @@ class Folder(Tree):
         return self._files[name][1]
 
     def open(self, name: str) -> IO[bytes]:
-        """The file as it was listed, so that no job or cache mixes two states of a data set."""
+        """Open a file, or raise if it has changed since it was listed.
+
+        Otherwise a run or a cached copy could mix files from two versions of a data set.
+        """
         path, size, modified = self._files[name]
         file = FileIO(f"{self._root}/{path}")
-        if _version(os.fstat(file.fileno())) != (size, modified):
+        if _size_and_mtime(os.fstat(file.fileno())) != (size, modified):
             file.close()
             raise DataError(f"{self.where(name)} changed while it was in use: submit again")
         return file
 
 
-def _version(status: os.stat_result) -> tuple[int, int]:
+def _size_and_mtime(status: os.stat_result) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
 def _walk(
-    folder: str, prefix: str, above: list[os.stat_result], progress: Progress
+    folder: str, prefix: str, ancestors: list[os.stat_result], progress: Progress
 ) -> Iterator[tuple[str, os.stat_result]]:
-    with os.scandir(folder) as found:
-        inside = sorted((e for e in found if not is_clutter(e.name)), key=lambda e: e.name)
-    for count, entry in enumerate(inside, 1):
+    with os.scandir(folder) as listing:
+        children = sorted((e for e in listing if not is_clutter(e.name)), key=lambda e: e.name)
+    for count, entry in enumerate(children, 1):
         status = entry.stat()
         if stat.S_ISREG(status.st_mode):
             yield prefix + entry.name, status
-        elif entry.is_dir() and not any(os.path.samestat(status, each) for each in above):
-            yield from _walk(entry.path, f"{prefix}{entry.name}/", [*above, status], progress)
-        if count % 1000 == 0 or count == len(inside):
+        elif entry.is_dir() and not any(os.path.samestat(status, each) for each in ancestors):
+            yield from _walk(entry.path, f"{prefix}{entry.name}/", [*ancestors, status], progress)
+        if count % 1000 == 0 or count == len(children):
             progress(f"Listing {as_text(folder)}")

@@ -1,4 +1,4 @@
-"""Tells from its files how a user's data set is saved."""
+"""Detects the format of a user's data set from its files, and calls that format's reader."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -17,7 +17,7 @@ from dropworks.data.progress import Progress
 from dropworks.errors import DataError
 
 _SUFFIXES = (".parquet", ".npz", *archives.SUFFIXES)
-"""Of a data set in one file."""
+"""The suffixes of a data set that is saved as a single file."""
 
 
 def stem(name: str) -> str:
@@ -30,8 +30,8 @@ def dataset_paths(data_dir: Path) -> dict[str, Path]:
     return {n: path for n, path in entries(data_dir).items() if path.is_dir() or stem(n) != n}
 
 
-def named(name: str, data_dir: Path) -> list[Path]:
-    """The entry of this name or, without one, the files that add a suffix to it."""
+def paths_named(name: str, data_dir: Path) -> list[Path]:
+    """The paths that a name could mean: an exact match, or else the name plus a suffix."""
     present = dataset_paths(data_dir)
     return [present[name]] if name in present else [present[n] for n in present if stem(n) == name]
 
@@ -42,36 +42,37 @@ def read_dataset(
     limits: Limits = UNLIMITED,
     loose_classes: Mapping[str, str] | None = None,
 ) -> Source:
-    pictures = tree.ending(images.SUFFIXES)
-    tables, bundles = tree.ending((".parquet",)), tree.ending((".npz",))
-    # A README's figure may lie beside the tables, and a table of notes beside the images.
-    if len({picture.rpartition("/")[0] for picture in pictures}) < 2:
-        if tables:
+    image_files = tree.ending(images.SUFFIXES)
+    parquet_files, npz_files = tree.ending((".parquet",)), tree.ending((".npz",))
+    # Images in two or more folders indicate class folders, even if a table of notes lies beside
+    # them. With fewer, tables and arrays win: the images may just be a README's figures.
+    if len({image.rpartition("/")[0] for image in image_files}) < 2:
+        if parquet_files:
             from dropworks.data.formats.parquet import read_parquet
 
-            return read_parquet(tree, tables, limits, progress)
-        if bundles:
-            files = _bundles(tree, bundles, limits, progress)
+            return read_parquet(tree, parquet_files, limits, progress)
+        if npz_files:
+            files = _unpack_npz_files(tree, npz_files, limits, progress)
             return read_npz(tree.origin, files, limits, progress)
         if isinstance(tree, Archive) and tree.ending((".npy",)):
             return read_npz(tree.origin, [(None, tree)], limits, progress)
-    if not pictures:
+    if not image_files:
         raise DataError(
             f"{tree.origin} has no usable data: it should hold class folders of images, "
             "Parquet files or .npz files"
         )
-    return read_folders(tree, pictures, loose_classes or {})
+    return read_folders(tree, image_files, loose_classes or {})
 
 
 def unpacked(tree: Tree, progress: Progress) -> Tree:
-    """What is in the archive, where a tree's only data is one archive."""
-    packed = tree.ending(archives.SUFFIXES)
-    if len(packed) != 1 or tree.ending((*images.SUFFIXES, ".parquet", ".npz")):
+    """The contents of the archive if a tree's only data is one archive, or else the tree itself."""
+    archive_files = tree.ending(archives.SUFFIXES)
+    if len(archive_files) != 1 or tree.ending((*images.SUFFIXES, ".parquet", ".npz")):
         return tree
-    return _unpack(tree, packed[0], UNLIMITED, progress)
+    return _unpack(tree, archive_files[0], UNLIMITED, progress)
 
 
-def _bundles(
+def _unpack_npz_files(
     tree: Tree, names: list[str], limits: Limits, progress: Progress
 ) -> Iterator[tuple[Role | None, Archive]]:
     if len(names) > 3:

@@ -8,18 +8,19 @@ import numpy as np
 
 from dropworks.data.examples import Examples, Integers, Role, Source
 from dropworks.data.files.trees import Tree
-from dropworks.data.formats.labels import Column, number_classes, role_in, words
+from dropworks.data.formats.labels import Column, number_classes, role_in_name, words_in_name
 from dropworks.data.images.decoding import check_file_size
-from dropworks.data.spelling import meant
+from dropworks.data.spelling import intended_class
 from dropworks.errors import DataError
 from dropworks.messages import counted
 from dropworks.records import LeftOut
 
-_LAYOUT = "put them in a folder for each class, such as cat/1.jpg or train/cat/1.jpg"
-_FILLERS = {"set", "data", "dataset", "split", "images", "imgs"}
-_SPARE_SPLITS = {"holdout", "heldout", "extra", "unlabeled", "unlabelled", "pred", "all"}
-_NO_CLASS = _FILLERS | {"unknown", "unlabeled", "unlabelled"}
-_THUMBNAILS = ("/thumbs.db", "/desktop.ini")
+_LAYOUT_HINT = "put them in a folder for each class, such as cat/1.jpg or train/cat/1.jpg"
+_GENERIC_WORDS = {"set", "data", "dataset", "split", "images", "imgs"}
+# Names of further splits that Dropworks doesn't use, and that must not be taken for classes.
+_OTHER_SPLIT_WORDS = {"holdout", "heldout", "extra", "unlabeled", "unlabelled", "pred", "all"}
+_NOT_CLASS_WORDS = _GENERIC_WORDS | {"unknown", "unlabeled", "unlabelled"}
+_SYSTEM_FILES = ("/thumbs.db", "/desktop.ini")
 
 
 class Files(Examples):
@@ -34,45 +35,50 @@ class Files(Examples):
         return self._tree.where(self._names[row])
 
 
-class _Level:
+class _Directory:
     """The images at and below one folder, whose path is `prefix`."""
 
     def __init__(self, prefix: str, images: list[str]) -> None:
         self.prefix, self.images = prefix, images
         self.folders: dict[str, list[str]] = defaultdict(list)
-        self.loose: list[str] = []
+        self.direct_images: list[str] = []
         for image in images:
             folder, slash, _ = image[len(prefix) :].partition("/")
-            (self.folders[folder] if slash else self.loose).append(image)
+            (self.folders[folder] if slash else self.direct_images).append(image)
 
-    def enter(self, folder: str) -> "_Level":
-        return _Level(f"{self.prefix}{folder}/", self.folders[folder])
+    def enter(self, folder: str) -> "_Directory":
+        return _Directory(f"{self.prefix}{folder}/", self.folders[folder])
 
 
 def read_folders(tree: Tree, images: list[str], loose_classes: Mapping[str, str]) -> Source:
-    """`loose_classes` labels, by its stem, an image that lies in no class's folder."""
-    top = _Level("", images)
+    """Read class folders. `loose_classes` maps the stem of an image outside them to its class."""
+    top = _Directory("", images)
+    # Descend through folders that merely wrap the data set.
     while len(top.folders) == 1 and (inner := top.enter(*top.folders)).folders:
         top = inner
     if len(top.folders) < 2:
-        raise DataError(f"{tree.origin} has images of fewer than two classes: {_LAYOUT}")
-    levels = _splits(tree, top) or {"train": top}
-    trained = levels["train"].folders.keys() if "train" in levels else set()
+        raise DataError(f"{tree.origin} has images of fewer than two classes: {_LAYOUT_HINT}")
+    split_folders = _splits(tree, top) or {"train": top}
+    train_classes = split_folders["train"].folders.keys() if "train" in split_folders else set()
     labelled: dict[Role, dict[str, str]] = {}
     left_out: dict[str, str] = {}
     class_folders: set[str] = set()
-    for role, level in levels.items():
+    for role, directory in split_folders.items():
         labelled[role] = {}
-        for name, each in level.folders.items():
-            folder = f"{level.prefix}{name}/"
-            if _is_nested_copy(tree, level, name):
+        for name, each in directory.folders.items():
+            folder = f"{directory.prefix}{name}/"
+            if _is_nested_copy(tree, directory, name):
                 left_out[folder] = "a copy of the folders beside it"
-            elif trained and name not in trained and _holds_unlabelled(level, name, set(trained)):
+            elif (
+                train_classes
+                and name not in train_classes
+                and _holds_unlabelled(directory, name, set(train_classes))
+            ):
                 left_out[folder] = "no labels, as train has no class of this name"
             else:
                 labelled[role] |= dict.fromkeys(each, name)
                 class_folders.add(folder)
-        for image in level.loose if loose_classes else []:
+        for image in directory.direct_images if loose_classes else []:
             if name := loose_classes.get(PurePosixPath(image).stem, ""):
                 labelled[role][image] = name
     classes, labels = number_classes(
@@ -83,80 +89,104 @@ def read_folders(tree: Tree, images: list[str], loose_classes: Mapping[str, str]
         for (role, each), numbers in zip(labelled.items(), labels, strict=True)
     }
     used = {image for each in labelled.values() for image in each}
-    passed_over = [
+    skipped = [
         *_unused_images([image for image in images if image not in used], top, left_out),
         *_other_files(sorted(set(tree.names).difference(images)), class_folders),
     ]
-    return Source(tree.origin, classes, splits, left_out=passed_over)
+    return Source(tree.origin, classes, splits, left_out=skipped)
 
 
-def _splits(tree: Tree, top: _Level) -> dict[Role, _Level] | None:
-    """None where the folders are classes, of which one may well be called `train`."""
-    named = [(role, top.enter(name)) for name in top.folders if (role := role_in(name))]
-    others = [name for name in top.folders if not role_in(name)]
-    splits = dict(named)
+def _splits(tree: Tree, top: _Directory) -> dict[Role, _Directory] | None:
+    """The folder of each split, or None if the top folders are classes.
+
+    A split's name alone doesn't decide this, because `train` can also be a class of vehicles.
+    """
+    split_like = [(role, top.enter(name)) for name in top.folders if (role := role_in_name(name))]
+    others = [name for name in top.folders if not role_in_name(name)]
+    splits = dict(split_like)
     has_both = "train" in splits and len(splits) > 1
-    if not any(level.folders for _, level in named):
+    if not any(directory.folders for _, directory in split_like):
         if others:
             return None
-        raise DataError(f"{tree.where(named[0][1].prefix)} has images without classes: {_LAYOUT}")
-    # Without a pair such as `seg_train` and `seg_test`, a split's word may be in a class's name.
-    peers = [] if _has_pair(top) else [name for name in others if _may_be_class(top, name)]
-    if len(peers) > 1:
+        raise DataError(
+            f"{tree.where(split_like[0][1].prefix)} has images without classes: {_LAYOUT_HINT}"
+        )
+    # Unless two folders form a pair such as `seg_train` and `seg_test`, a word like "test" may just
+    # be part of a class's name, as in `test_tube`. So look for other folders that could be classes.
+    possible_classes = (
+        [] if _has_split_pair(top) else [name for name in others if _may_be_class(top, name)]
+    )
+    if len(possible_classes) > 1:
         return None
-    if peers or len(splits) < len(named) or (others and not has_both):
+    if possible_classes or len(splits) < len(split_like) or (others and not has_both):
         raise DataError(
             f"{tree.where(top.prefix)} has the folders {', '.join(list(top.folders)[:8])}: "
             "they should be all classes, or one each of train, val and test"
         )
-    for role, level in named:
+    for role, directory in split_like:
         # Unzipping `train.zip` often gives `train/train/`.
-        if len(level.folders) == 1 and role_in(*level.folders) == role:
-            splits[role] = level.enter(*level.folders)
+        if len(directory.folders) == 1 and role_in_name(*directory.folders) == role:
+            splits[role] = directory.enter(*directory.folders)
     return splits
 
 
-def _has_pair(top: _Level) -> bool:
-    """Whether the names of train and of another split differ in little but that word."""
+def _has_split_pair(top: _Directory) -> bool:
+    """Whether the train folder and another split's folder are named alike but for the split.
+
+    Generic words such as "set" and "images" are ignored in the comparison.
+    """
     roles: dict[frozenset[str], set[Role]] = defaultdict(set)
     for name in top.folders:
-        if role := role_in(name):
-            roles[frozenset(w for w in words(name) if not role_in(w)) - _FILLERS].add(role)
+        if role := role_in_name(name):
+            other_words = frozenset(w for w in words_in_name(name) if not role_in_name(w))
+            roles[other_words - _GENERIC_WORDS].add(role)
     return any("train" in each and len(each) > 1 for each in roles.values())
 
 
-def _may_be_class(top: _Level, name: str) -> bool:
-    """Whether a folder is laid out as those with a split's word are, and named like no split."""
-    return bool(top.enter(name).folders) and _SPARE_SPLITS.isdisjoint(words(name))
+def _may_be_class(top: _Directory, name: str) -> bool:
+    """Whether a folder could be a class: it has subfolders, and no name such as `holdout`."""
+    return bool(top.enter(name).folders) and _OTHER_SPLIT_WORDS.isdisjoint(words_in_name(name))
 
 
-def _is_nested_copy(tree: Tree, level: _Level, name: str) -> bool:
+def _is_nested_copy(tree: Tree, directory: _Directory, name: str) -> bool:
     """Whether a folder repeats those beside it, as after unpacking an archive into itself."""
-    inner = level.enter(name)
-    twins = sorted(inner.folders.keys() & level.folders.keys() - {name})
-    is_whole = not inner.loose and len(twins) == len(inner.folders)
-    if len(twins) < (1 if is_whole else 2):
+    inner = directory.enter(name)
+    repeated = sorted(inner.folders.keys() & directory.folders.keys() - {name})
+    has_only_shared = not inner.direct_images and len(repeated) == len(inner.folders)
+    if len(repeated) < (1 if has_only_shared else 2):
         return False
-    # Classes and their subfolders may both be numbered, and then their layouts differ.
-    if any(inner.enter(twin).folders.keys() != level.enter(twin).folders.keys() for twin in twins):
+    # Equal names alone can be a coincidence, when both the classes and their subfolders are
+    # numbered. A real copy also has the same subfolders one level further down.
+    if any(
+        inner.enter(folder).folders.keys() != directory.enter(folder).folders.keys()
+        for folder in repeated
+    ):
         return False
-    sizes = {image[len(level.prefix) :]: tree.size(image) for image in level.images}
+    sizes = {image[len(directory.prefix) :]: tree.size(image) for image in directory.images}
     if all(sizes.get(image[len(inner.prefix) :]) == tree.size(image) for image in inner.images):
         return True
     raise DataError(
         f"{tree.where(inner.prefix)} has folders named as the classes beside it, such as "
-        f"{twins[0]!r}, with other files: merge or remove it, or rename them if it is a class"
+        f"{repeated[0]!r}, with other files: merge or remove it, or rename them if it is a class"
     )
 
 
-def _holds_unlabelled(level: _Level, name: str, trained: set[str]) -> bool:
-    """Whether a folder that train lacks is one such as `test/images/`, and not a class."""
-    is_plain = bool(words(name)) and all(w in _NO_CLASS or role_in(w) for w in words(name))
-    return (is_plain or len(level.folders) == 1) and not meant(name, trained, trained)
+def _holds_unlabelled(directory: _Directory, name: str, train_classes: set[str]) -> bool:
+    """Whether a folder that train lacks holds unlabelled images, like `test/images/`.
+
+    It does if its name is generic or it is the split's only folder, unless the name looks like a
+    misspelt class.
+    """
+    words = words_in_name(name)
+    is_generic = bool(words) and all(w in _NOT_CLASS_WORDS or role_in_name(w) for w in words)
+    is_misspelt = intended_class(name, train_classes, train_classes)
+    return (is_generic or len(directory.folders) == 1) and not is_misspelt
 
 
-def _unused_images(images: list[str], top: _Level, reasons: dict[str, str]) -> Iterator[LeftOut]:
-    """One entry for each folder that has a reason, and for each other one at or above `top`."""
+def _unused_images(
+    images: list[str], top: _Directory, reasons: dict[str, str]
+) -> Iterator[LeftOut]:
+    """Report unused images, grouped by the left-out folder or the outer folder that holds them."""
 
     def folder_of(image: str) -> str:
         if known := next((folder for folder in reasons if image.startswith(folder)), None):
@@ -170,12 +200,12 @@ def _unused_images(images: list[str], top: _Level, reasons: dict[str, str]) -> I
 
 
 def _other_files(names: list[str], class_folders: set[str]) -> Iterator[LeftOut]:
-    """One entry for each suffix among the files of the classes that are not taken for images."""
+    """Report the files in class folders that are not images, grouped by their suffix."""
     by_suffix: dict[str, list[str]] = defaultdict(list)
     for name in names:
         path = PurePosixPath(name)
         in_class = any(f"{parent}/" in class_folders for parent in path.parents)
-        if in_class and not name.lower().endswith(_THUMBNAILS):
+        if in_class and not name.lower().endswith(_SYSTEM_FILES):
             by_suffix[path.suffix.lower()].append(name)
     for first, *more in by_suffix.values():
         name = f"{first} and {len(more):,} more with its suffix" if more else first

@@ -1,4 +1,7 @@
-"""One numbering of the classes for all splits, so that a class that one lacks shifts nothing."""
+"""Recognises splits by their names, and numbers the classes.
+
+All splits share one numbering, so a class that is missing from one split shifts no other label.
+"""
 
 import posixpath
 import re
@@ -21,28 +24,28 @@ _ROLES: dict[str, Role] = {
 }
 
 
-def words(name: str) -> list[str]:
+def words_in_name(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+", name.lower())
 
 
-def role_in(name: str) -> Role | None:
+def role_in_name(name: str) -> Role | None:
     """The split that a name such as `Train`, `x_test` or `validation-00000.parquet` stands for."""
-    roles = {_ROLES[word] for word in words(name) if word in _ROLES}
+    roles = {_ROLES[word] for word in words_in_name(name) if word in _ROLES}
     return roles.pop() if len(roles) == 1 else None
 
 
 def file_roles(names: list[str]) -> list[Role | None]:
-    """A file's split is in its own name, or else in its nearest folder's.
+    """Each file's split, taken from its own name or else from its nearest folder that names one.
 
-    What all the paths share tells no file from another, so it marks nothing.
+    The prefix that all paths share is ignored, so a wrapping folder called `train` marks no file.
     """
     shared = len(posixpath.commonpath(names))
     paths = (reversed(name[shared:].split("/")) for name in names)
-    return [next((role for part in path if (role := role_in(part))), None) for path in paths]
+    return [next((role for part in path if (role := role_in_name(part))), None) for path in paths]
 
 
 class Column(NamedTuple):
-    """Labels as they are saved: text, or whole numbers that index `names` where there are any."""
+    """Labels as saved: text, or whole numbers, which index `names` if the file declares names."""
 
     where: str
     values: NDArray[Any]
@@ -50,17 +53,20 @@ class Column(NamedTuple):
 
 
 def number_classes(columns: list[Column]) -> tuple[list[str], list[Integers]]:
-    """Classes in their declared order, or else sorted, and each column as indices into them."""
+    """The class names, and each column's labels as indices into them.
+
+    Classes keep the order that the files declare, and are otherwise sorted.
+    """
     declared = next((column.names for column in columns if column.names), [])
     distinct = [np.unique(column.values, return_inverse=True) for column in columns]
     keys = [
-        [_key(value, column, declared) for value in values.tolist()]
+        [_class_key(value, column, declared) for value in values.tolist()]
         for column, (values, _) in zip(columns, distinct, strict=True)
     ]
-    found = {key for each in keys for key in each if key is not None} | set(range(len(declared)))
-    if not declared and len(set(map(type, found))) > 1:
+    all_keys = {key for each in keys for key in each if key is not None} | set(range(len(declared)))
+    if not declared and len(set(map(type, all_keys))) > 1:
         raise DataError(f"{columns[0].where}: labels should be all numbers or all text")
-    order = sorted(found, key=lambda key: (isinstance(key, str), key))
+    order = sorted(all_keys, key=lambda key: (isinstance(key, str), key))
     numbers: dict[object, int] = {None: UNLABELLED} | {key: n for n, key in enumerate(order)}
     classes = [declared[key] if declared and isinstance(key, int) else str(key) for key in order]
     return classes, [
@@ -78,8 +84,8 @@ def unlabelled(labels: Mapping[Role, Integers]) -> list[LeftOut]:
     ]
 
 
-def _key(value: object, column: Column, declared: list[str]) -> int | str | None:
-    """An index into `declared`, or a class of its own, or None for no label."""
+def _class_key(value: object, column: Column, declared: list[str]) -> int | str | None:
+    """A label's index in `declared`, or its own value if undeclared, or None if it is blank."""
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
     if not isinstance(value, str):

@@ -22,7 +22,13 @@ from dropworks.data.examples import UNLABELLED, Examples, Integers, Role, Source
 from dropworks.data.files.errors import reading
 from dropworks.data.files.limits import Limits
 from dropworks.data.files.trees import Tree, as_text
-from dropworks.data.formats.labels import Column, file_roles, number_classes, role_in, unlabelled
+from dropworks.data.formats.labels import (
+    Column,
+    file_roles,
+    number_classes,
+    role_in_name,
+    unlabelled,
+)
 from dropworks.data.images.decoding import check_file_size
 from dropworks.data.progress import Progress
 from dropworks.errors import DataError
@@ -33,8 +39,8 @@ _IMAGE_COLUMNS = ("image", "img")
 _LABEL_COLUMNS = ("label", "labels", "fine_label", "target", "class")
 _SPLIT_COLUMNS = ("split", "set", "subset", "partition", "usage")
 _BATCH_ROWS, _BATCH_BYTES = 64, 2**25
-_COUNTED = re.compile(r"(.*)-(\d+)-of-(\d+)[^/]*")
-# Neither a version (`_v2`) nor a size (`10k`) numbers a shard.
+_SHARD_N_OF_M = re.compile(r"(.*)-(\d+)-of-(\d+)[^/]*")
+# A number in a shard's file name. A version (`_v2`) or a size (`10k`) is not a shard number.
 _SHARD_NUMBER = re.compile(r"(?<!\d)(?<![\W_]v)\d+(?=[._-][^/]*$)")
 
 
@@ -43,17 +49,18 @@ class _Shard(NamedTuple):
     image_column: str
     labels: Column
     splits: NDArray[Any] | None
-    """Each row's value in a column that names its split."""
+    """Each row's value in the column that names its split, if there is such a column."""
 
 
 class Rows(Examples):
-    """Parquet has no cheap access to one row, so wanted images are copied to a temporary file."""
+    """Parquet has no cheap random access, so `fetch` copies the images to a temporary file."""
 
     def __init__(self, tree: Tree, shards: list[_Shard], labels: Integers) -> None:
         self._tree, self._shards, self.labels = tree, shards, labels
         self._files = set(tree.names)
-        self._firsts = np.cumsum([0, *(len(shard.labels.values) for shard in shards)])
-        self._extents = np.full((len(self.labels), 2), -1)  # size and offset in the copy
+        self._first_rows = np.cumsum([0, *(len(shard.labels.values) for shard in shards)])
+        # Each image's size and offset in the temporary file, or -1 until it is fetched.
+        self._extents = np.full((len(self.labels), 2), -1)
         self._copy = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._copy.close)
 
@@ -62,37 +69,42 @@ class Rows(Examples):
 
     def where(self, row: int) -> str:
         shard = self._shard_of(row)
-        return f"{self._tree.where(self._shards[shard].name)}, row {row - self._firsts[shard]}"
+        return f"{self._tree.where(self._shards[shard].name)}, row {row - self._first_rows[shard]}"
 
     def fetch(self, rows: Integers, progress: Progress) -> None:
-        for row, content in self._read(rows[self._extents[rows, 0] < 0], progress, sparing=False):
+        for row, content in self._read(
+            rows[self._extents[rows, 0] < 0], progress, low_memory=False
+        ):
             self._extents[row] = len(content), self._copy.tell()
             self._copy.write(content)
         self._copy.flush()
 
     def scan(self, rows: Integers, progress: Progress) -> Iterator[tuple[int, bytes]]:
-        return self._read(rows, progress, sparing=True)
+        return self._read(rows, progress, low_memory=True)
 
     def _read(
-        self, rows: Integers, progress: Progress, *, sparing: bool
+        self, rows: Integers, progress: Progress, *, low_memory: bool
     ) -> Iterator[tuple[int, bytes]]:
-        """With `sparing`, memory is bounded whatever the images, at some cost in speed."""
+        """Yield rows with their images.
+
+        `low_memory` bounds the memory use at some cost in speed.
+        """
         wanted = np.zeros(len(self.labels), bool)
         wanted[rows] = True
-        for first, cells in self._cells(wanted, sparing):
+        for first, cells in self._cells(wanted, low_memory):
             progress(f"Reading {self.where(first)}")
-            for place in np.flatnonzero(wanted[first : first + len(cells)]).tolist():
-                wanted[first + place] = False
-                yield first + place, self._content(first + place, cells[place].as_py())
+            for offset in np.flatnonzero(wanted[first : first + len(cells)]).tolist():
+                wanted[first + offset] = False
+                yield first + offset, self._content(first + offset, cells[offset].as_py())
         if wanted.any():
             where = self.where(int(wanted.argmax()))
             raise DataError(f"{where} has a label and no image: it is damaged")
 
     def _shard_of(self, row: int) -> int:
-        return int(np.searchsorted(self._firsts, row, "right")) - 1
+        return int(np.searchsorted(self._first_rows, row, "right")) - 1
 
     def _content(self, row: int, cell: Any) -> bytes:
-        """The cell's bytes, or else those of the data set's own file that it names."""
+        """The image bytes in a cell, or else those of the data set's file that its path names."""
         cell = cell if isinstance(cell, dict) else {"bytes": cell}
         content: bytes | None = cell["bytes"]
         if content or (content is not None and not cell.get("path")):
@@ -110,9 +122,14 @@ class Rows(Examples):
             "embed the images, or put them in one folder with the table, at paths relative to it"
         )
 
-    def _cells(self, wanted: Any, sparing: bool) -> Iterator[tuple[int, Any]]:
-        """Runs of the image column with their first rows, from the groups that are wanted."""
-        for shard, first, end in zip(self._shards, self._firsts, self._firsts[1:], strict=False):
+    def _cells(self, wanted: Any, low_memory: bool) -> Iterator[tuple[int, Any]]:
+        """Yield batches of the image column, each with the index of its first row.
+
+        Shards and row groups without a wanted row are skipped.
+        """
+        for shard, first, end in zip(
+            self._shards, self._first_rows, self._first_rows[1:], strict=False
+        ):
             if not wanted[first:end].any():
                 continue
             with _open(self._tree, shard.name) as file:
@@ -120,7 +137,7 @@ class Rows(Examples):
                     group = file.metadata.row_group(number)
                     if wanted[first : first + group.num_rows].any():
                         column, row = shard.image_column, int(first)
-                        count = _sparing_batch(group, column) if sparing else _BATCH_ROWS
+                        count = _low_memory_batch_size(group, column) if low_memory else _BATCH_ROWS
                         for batch in file.iter_batches(count, [number], [column], False):
                             yield row, batch.column(0)
                             row += len(batch)
@@ -130,45 +147,48 @@ class Rows(Examples):
 def read_parquet(tree: Tree, names: list[str], limits: Limits, progress: Progress) -> Source:
     files = _by_role(tree, names)
     shards: dict[Role, list[_Shard]] = defaultdict(list)
-    tally = _Tally(tree.origin, limits)
+    limit_check = _LimitCheck(tree.origin, limits)
     for role, name in files:
         progress(f"Reading {tree.where(name)}")
-        shards[role].append(_shard(tree, name, tally))
+        shards[role].append(_shard(tree, name, limit_check))
     classes, numbers = number_classes([shard.labels for each in shards.values() for shard in each])
     labels = {role: np.concatenate([numbers.pop(0) for _ in each]) for role, each in shards.items()}
     unused = sorted(set(names) - {name for _, name in files})
     left_out = [LeftOut(name=name, reason="its name is that of no split") for name in unused]
     left_out += unlabelled(labels)
-    if list(shards) == ["train"] and (marked := _marked_splits(shards["train"])):
+    if list(shards) == ["train"] and (split_masks := _split_masks(shards["train"])):
         pooled = labels["train"]
-        labels = {role: np.where(rows, pooled, UNLABELLED) for role, rows in marked.items()}
+        labels = {role: np.where(rows, pooled, UNLABELLED) for role, rows in split_masks.items()}
         shards = dict.fromkeys(labels, shards["train"])
-        if count := int((~np.any(list(marked.values()), 0)).sum()):
+        if count := int((~np.any(list(split_masks.values()), 0)).sum()):
             reason = "the split column says neither train, val nor test"
             left_out.append(LeftOut(name=counted(count, "row"), reason=reason))
     splits: dict[Role, Examples] = {role: Rows(tree, shards[role], labels[role]) for role in shards}
     return Source(tree.origin, classes, splits, left_out=left_out)
 
 
-def _marked_splits(shards: list[_Shard]) -> dict[Role, NDArray[np.bool_]]:
-    """Which rows a column puts in each split. Empty unless it puts some in train."""
+def _split_masks(shards: list[_Shard]) -> dict[Role, NDArray[np.bool_]]:
+    """A row mask for each split, from the split column. Empty unless some rows are in train."""
     columns = [shard.splits for shard in shards if shard.splits is not None]
     if len(columns) < len(shards):
         return {}
-    names, places = np.unique(np.concatenate(columns), return_inverse=True)
-    roles = [role_in(name) for name in names]
+    names, indices = np.unique(np.concatenate(columns), return_inverse=True)
+    roles = [role_in_name(name) for name in names]
     present = [role for role in get_args(Role) if role in roles]
-    rows = {role: np.array([each == role for each in roles])[places] for role in present}
+    rows = {role: np.array([each == role for each in roles])[indices] for role in present}
     return rows if "train" in rows else {}
 
 
 def _by_role(tree: Tree, names: list[str]) -> list[tuple[Role, str]]:
-    """Train first. Files of no split count only where there is no train split."""
-    found: dict[Role | None, list[str]] = defaultdict(list)
+    """Each file with its split, train first.
+
+    Files whose names indicate no split become the train split if there is no other.
+    """
+    by_role: dict[Role | None, list[str]] = defaultdict(list)
     for name, role in zip(names, file_roles(names), strict=True):
-        found[role].append(name)
-    train = found["train"] or found[None]
-    chosen: dict[Role, list[str]] = {"train": train, "val": found["val"], "test": found["test"]}
+        by_role[role].append(name)
+    train = by_role["train"] or by_role[None]
+    chosen: dict[Role, list[str]] = {"train": train, "val": by_role["val"], "test": by_role["test"]}
     for split, each in chosen.items():
         if each and len(names) > 1:
             _check_series(tree, split, each)
@@ -176,24 +196,29 @@ def _by_role(tree: Tree, names: list[str]) -> list[tuple[Role, str]]:
 
 
 def _check_series(tree: Tree, role: Role, names: list[str]) -> None:
-    """Rival or stale shards repeat examples, which would then be both trained on and held out."""
-    series, taken = _place(names[0])[0], dict[tuple[int, ...], str]()
+    """Refuse a split whose files are not one complete series of shards.
+
+    A second or stale series would repeat examples, which could then be both trained on and held
+    out.
+    """
+    series, by_number = _series_and_number(names[0])[0], dict[tuple[int, ...], str]()
     for name in names:
-        own_series, number = _place(name)
-        rival = taken.setdefault(number, name) if own_series == series else names[0]
-        if rival != name:
+        its_series, number = _series_and_number(name)
+        conflicting = by_number.setdefault(number, name) if its_series == series else names[0]
+        if conflicting != name:
             raise DataError(
-                f"{tree.origin} has two sets of {role} files, {rival} and {name}: keep one, "
+                f"{tree.origin} has two sets of {role} files, {conflicting} and {name}: keep one, "
                 f"or number the parts of one set, as in {role}-0.parquet and {role}-1.parquet"
             )
-    if (counted := _COUNTED.fullmatch(names[0])) and len(names) < int(counted[3]):
-        raise DataError(f"{tree.origin} has {len(names)} of the {int(counted[3])} {role} shards")
+    if (match := _SHARD_N_OF_M.fullmatch(names[0])) and len(names) < int(match[3]):
+        raise DataError(f"{tree.origin} has {len(names)} of the {int(match[3])} {role} shards")
 
 
-def _place(name: str) -> tuple[str, tuple[int, ...]]:
+def _series_and_number(name: str) -> tuple[str, tuple[int, ...]]:
     """The series that a shard belongs to, and its number there."""
-    if counted := _COUNTED.fullmatch(name):  # a hash of each shard's own may follow the count
-        return f"{counted[1]} of {counted[3]}", (int(counted[2]),)
+    # Names such as `train-00000-of-00002-<hash>` differ in their hash too, which is ignored.
+    if match := _SHARD_N_OF_M.fullmatch(name):
+        return f"{match[1]} of {match[3]}", (int(match[2]),)
     return _SHARD_NUMBER.sub("#", name), tuple(map(int, _SHARD_NUMBER.findall(name)))
 
 
@@ -204,8 +229,8 @@ def _open(tree: Tree, name: str, **options: Any) -> Iterator[Any]:
 
 
 @dataclass
-class _Tally:
-    """Holds the shards to the limits together, by their footers and before any column is read."""
+class _LimitCheck:
+    """Checks the shards' totals against the limits, from their footers, before reading columns."""
 
     origin: str
     limits: Limits
@@ -220,71 +245,82 @@ class _Tally:
             self.limits.check_labels(self.origin, count=self.rows, size=self.label_bytes)
 
 
-def _sparing_batch(group: Any, column: str) -> int:
-    """A value is stored once however many rows repeat it, so a row may be as large as its group."""
+def _low_memory_batch_size(group: Any, column: str) -> int:
+    """How many rows can be read at once within `_BATCH_BYTES`, in the worst case.
+
+    Dictionary encoding stores a repeated value only once, so each decoded row may be as large as
+    the whole row group's column.
+    """
     return min(max(_BATCH_BYTES // (_expanded_bytes(group, column) + 1), 1), _BATCH_ROWS)
 
 
 def _expanded_bytes(group: Any, column: str) -> int:
     chunks = map(group.column, range(group.num_columns))
-    own = (c for c in chunks if f"{c.path_in_schema}.".startswith(f"{column}."))
-    return sum(chunk.total_uncompressed_size for chunk in own)
+    of_column = (c for c in chunks if f"{c.path_in_schema}.".startswith(f"{column}."))
+    return sum(chunk.total_uncompressed_size for chunk in of_column)
 
 
-def _shard(tree: Tree, name: str, tally: _Tally) -> _Shard:
+def _shard(tree: Tree, name: str, limit_check: _LimitCheck) -> _Shard:
     where = tree.where(name)
     with _open(tree, name) as file:
         schema = file.schema_arrow
-        described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-        features = described.get("info", {}).get("features", {})
-        named = {k: v["names"] for k, v in features.items() if isinstance(v, dict) and "names" in v}
-        images = [field.name for field in schema if _holds_bytes(field.type)]
-        image = _choose(where, schema.names, "encoded images", _IMAGE_COLUMNS, images)
-        labels = [c for c in schema.names if c in named or c.lower() in _LABEL_COLUMNS]
-        label = _choose(where, schema.names, "labels", _LABEL_COLUMNS, labels)
+        metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+        features = metadata.get("info", {}).get("features", {})
+        class_names = {
+            k: v["names"] for k, v in features.items() if isinstance(v, dict) and "names" in v
+        }
+        images = [field.name for field in schema if _is_image_type(field.type)]
+        image = _choose_column(where, schema.names, "encoded images", _IMAGE_COLUMNS, images)
+        labels = [c for c in schema.names if c in class_names or c.lower() in _LABEL_COLUMNS]
+        label = _choose_column(where, schema.names, "labels", _LABEL_COLUMNS, labels)
         if pa.types.is_nested(schema.field(label).type):
-            raise _not_labels(where, label)
-        marks = [c for c in schema.names if c.lower() in _SPLIT_COLUMNS and c not in (image, label)]
-        marks = [c for c in marks if not pa.types.is_nested(schema.field(c).type)][:1]
-        tally.add(file.metadata, image, [label, *marks])
-    with _open(tree, name, read_dictionary=[label, *marks]) as file:
-        values, places = _distinct(file, label)
+            raise _label_type_error(where, label)
+        split_columns = [
+            c for c in schema.names if c.lower() in _SPLIT_COLUMNS and c not in (image, label)
+        ]
+        split_columns = [c for c in split_columns if not pa.types.is_nested(schema.field(c).type)][
+            :1
+        ]
+        limit_check.add(file.metadata, image, [label, *split_columns])
+    with _open(tree, name, read_dictionary=[label, *split_columns]) as file:
+        values, indices = _dictionary_encoded(file, label)
         splits = None
-        if marks:
-            texts, rows = _distinct(file, marks[0])
+        if split_columns:
+            texts, rows = _dictionary_encoded(file, split_columns[0])
             splits = np.array([str(text) for text in texts], object)[rows]
     kinds = set(map(type, values)) - {type(None)}
     if not kinds <= {int, float, bool, str}:
-        raise _not_labels(where, label)
+        raise _label_type_error(where, label)
     blank = "" if str in kinds else UNLABELLED
     filled = [blank if value is None else value for value in values]
-    column = np.array(filled, object if str in kinds else None)[places]
-    return _Shard(name, image, Column(where, column, named.get(label)), splits)
+    column = np.array(filled, object if str in kinds else None)[indices]
+    return _Shard(name, image, Column(where, column, class_names.get(label)), splits)
 
 
-def _distinct(file: Any, column: str) -> tuple[list[Any], Integers]:
-    """A column's values, ending with None, and each row as an index into them.
+def _dictionary_encoded(file: Any, column: str) -> tuple[list[Any], Integers]:
+    """A column's distinct values followed by None, and each row as an index into them.
 
-    Spelt out in every row, one long text could fill the memory.
+    The column stays dictionary-encoded, because one long text that is repeated in every row could
+    fill the memory if it were expanded.
     """
     cells = file.read([column], use_threads=False).column(0).dictionary_encode().combine_chunks()
     values = [*cells.dictionary.to_pylist(), None]
     return values, cells.indices.cast(pa.int64()).fill_null(len(values) - 1).to_numpy()
 
 
-def _not_labels(where: str, column: str) -> DataError:
+def _label_type_error(where: str, column: str) -> DataError:
     return DataError(f"{where}: the column {column!r} should hold one label in each row")
 
 
-def _holds_bytes(kind: Any) -> bool:
+def _is_image_type(kind: Any) -> bool:
     if pa.types.is_struct(kind):
-        # Where every row has only a path, the bytes may have no type.
+        # If every row has only a path, the `bytes` field is all null and may have the null type.
         cells = [field.type for field in kind if field.name == "bytes"]
-        return any(_holds_bytes(each) or pa.types.is_null(each) for each in cells)
+        return any(_is_image_type(each) or pa.types.is_null(each) for each in cells)
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
-def _choose(
+def _choose_column(
     where: str, columns: list[str], what: str, usual: tuple[str, ...], candidates: list[str]
 ) -> str:
     preferred = [column for name in usual for column in candidates if column.lower() == name]

@@ -12,26 +12,30 @@ Range = tuple[float, float]
 """The values that become 0 and 255."""
 
 NEARLY_ONE = 1.001
-"""Rounding may carry a fraction this far."""
-_FEW_LEVELS = 64
+"""The highest value that still counts as 1.0, allowing for floating-point rounding."""
+_MIN_LEVELS = 64
 _SAMPLE = 4096
 
 
 @dataclass(frozen=True)
 class ValueRanges:
-    """One range for all of a data set's deep images, so that their brightness stays comparable."""
+    """The ranges by which a data set's high-depth images are scaled to 8 bits.
+
+    All images share one range for each kind of value, so that their brightness stays comparable.
+    """
 
     integers: Range | None = None
-    """None takes the upper 8 of 16 bits."""
+    """The range of integer images. With None, the upper 8 of 16 bits are taken."""
     floats: Range | None = None
-    """None stands for 0 to 1."""
+    """The range of floating-point images. None means 0 to 1."""
 
     def levels(self, values: NDArray[Any]) -> NDArray[np.uint8]:
-        """Raises `ValueError` for values that are on another scale."""
+        """Scale values to 8 bits. Raises `ValueError` if they lie far outside the range."""
         is_float = values.dtype.kind == "f"
         measured = self.floats if is_float else self.integers
         low, high = measured or (0, 1 if is_float else 2**16 - 1)
-        # A new image may well be brighter than all that a range was measured on.
+        # An image given to an exported model may be brighter or darker than any that the range was
+        # measured on. Values up to one range's width outside it are clipped, not refused.
         margin = high - low if measured else 0
         if not low - margin <= float(values.min()) <= float(values.max()) <= high + margin:
             raise ValueError(
@@ -57,12 +61,12 @@ def bit_range(low: float, high: float) -> Range:
 
 
 class Extent(NamedTuple):
-    """What some images' values span."""
+    """The lowest and highest value in some images, and how finely the values vary."""
 
     low: float
     high: float
     distinct: int
-    """The most different values in a sample of one image."""
+    """The largest number of distinct values found in a sample of any one image."""
 
     @classmethod
     def of(cls, values: NDArray[Any]) -> Self:
@@ -74,8 +78,12 @@ class Extent(NamedTuple):
         return Extent(low, high, max(self.distinct, other.distinct))
 
     def range(self, *, floats: bool) -> Range:
-        """A customary range, such as that of 12 bits, unless it would blur the values together."""
-        is_fraction = floats and 0 <= self.low <= self.high <= NEARLY_ONE
-        low, high = (0, 1) if is_fraction else bit_range(self.low, self.high)
+        """The range to scale by: a customary one, such as 0 to 1 or that of 12 bits.
+
+        If the values fill so little of that range that scaling would merge them into only a few
+        8-bit levels, their actual minimum and maximum are used instead.
+        """
+        is_unit_range = floats and 0 <= self.low <= self.high <= NEARLY_ONE
+        low, high = (0, 1) if is_unit_range else bit_range(self.low, self.high)
         levels = math.ceil((self.high - self.low) / (high - low) * 255) + 1
-        return (self.low, self.high) if levels < min(self.distinct, _FEW_LEVELS) else (low, high)
+        return (self.low, self.high) if levels < min(self.distinct, _MIN_LEVELS) else (low, high)

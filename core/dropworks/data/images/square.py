@@ -8,15 +8,23 @@ from PIL import Image
 
 from dropworks.data.catalog import Fit
 from dropworks.data.files.errors import reading
-from dropworks.data.images.decoding import Deep, as_image, check_file_size, decode, decoding, scaled
+from dropworks.data.images.decoding import (
+    HighDepth,
+    as_image,
+    check_file_size,
+    decode,
+    decoding,
+    scaled,
+)
 from dropworks.data.images.depth import Extent, Pixels, ValueRanges, to_levels
 
 _READABLE = "jpg jpeg jpe jfif png webp bmp gif tif tiff ppm pgm pbm pnm jp2 avif"
 _UNREADABLE = "heic heif jxl svg psd dcm dng cr2 nef"
 SUFFIXES = tuple(f".{suffix}" for suffix in f"{_READABLE} {_UNREADABLE}".split())
-"""Files that count as images. Those we can't decode are here to be named one by one."""
+"""The suffixes of image files. Undecodable formats are included so that each file is reported."""
 
-# ImageOps.exif_transpose rewrites the other tags too, and fails on a camera's odd ones.
+# The transposition for each EXIF orientation. ImageOps.exif_transpose is not used, because it also
+# rewrites the other EXIF tags, and fails on the malformed ones that some cameras write.
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -30,13 +38,13 @@ _NEARLY_WHITE = 240
 
 
 class Square(NamedTuple):
-    """What every image of a data set is made into."""
+    """The size, channels and scaling to which every image of a data set is converted."""
 
     side: int
     channels: int
     fit: Fit
     ranges: ValueRanges | None
-    """None until they are measured, and then a deep image is `Undecodable`."""
+    """None until the ranges are measured. A high-depth image is `Undecodable` without them."""
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -63,12 +71,14 @@ def to_square(saved: bytes | Pixels, square: Square, where: str) -> Pixels:
     """The image upright, in 8 bits and fitted to the square. The result may be read-only."""
     with decoding(where):
         if isinstance(saved, bytes):
-            found, orientation = decode(saved, where, square.side, whole=square.fit == "pad")
-            image = _in_8_bits(found, square.ranges) if isinstance(found, Deep) else found
+            decoded, orientation = decode(saved, where, square.side, keep_whole=square.fit == "pad")
+            image = (
+                _in_8_bits(decoded, square.ranges) if isinstance(decoded, HighDepth) else decoded
+            )
             if orientation in _UPRIGHT:
                 image = image.transpose(_UPRIGHT[orientation])
         else:
-            # An array has a second or a fourth channel only if that is constant.
+            # Drop a second or fourth channel. The .npz reader accepts one only if it is constant.
             image = as_image(saved[..., : 1 if saved.shape[2] < 3 else 3])
         image = _fitted(_opaque(image), square.side, square.fit)
         if image.mode != (mode := "L" if square.channels == 1 else "RGB"):
@@ -76,29 +86,34 @@ def to_square(saved: bytes | Pixels, square: Square, where: str) -> Pixels:
         return np.frombuffer(image.tobytes(), np.uint8).reshape(square.shape)
 
 
-def _in_8_bits(deep: Deep, ranges: ValueRanges | None) -> Image.Image:
+def _in_8_bits(high_depth: HighDepth, ranges: ValueRanges | None) -> Image.Image:
     if ranges is None:
         raise ValueError("the range of its values is not known")
-    image = as_image(ranges.levels(deep.colours))
-    if deep.alpha is not None:
-        opacity = Extent(0, float(deep.alpha.max()), 0).range(floats=deep.alpha.dtype.kind == "f")
-        image.putalpha(Image.fromarray(to_levels(deep.alpha, opacity)))
+    image = as_image(ranges.levels(high_depth.colours))
+    if high_depth.alpha is not None:
+        opacity = Extent(0, float(high_depth.alpha.max()), 0).range(
+            floats=high_depth.alpha.dtype.kind == "f"
+        )
+        image.putalpha(Image.fromarray(to_levels(high_depth.alpha, opacity)))
     return image
 
 
 def _opaque(image: Image.Image) -> Image.Image:
-    """Grey or RGB, with anything transparent laid on white, or on black if white would hide it."""
+    """The image as grey or RGB, with any transparency composited on white.
+
+    A white drawing on a transparent background would vanish that way, so it goes on black.
+    """
     if not image.has_transparency_data:
         return image if image.mode in ("L", "RGB") else image.convert("RGB")
     image = image.convert("RGBA")
-    faintest, strongest = image.getchannel("A").getextrema()
-    laid = _laid_on("white", image)
-    if faintest != strongest and not any(laid.convert("L").histogram()[:_NEARLY_WHITE]):
-        return _laid_on("black", image)
-    return laid
+    min_alpha, max_alpha = image.getchannel("A").getextrema()
+    on_white = _composite_on("white", image)
+    if min_alpha != max_alpha and not any(on_white.convert("L").histogram()[:_NEARLY_WHITE]):
+        return _composite_on("black", image)
+    return on_white
 
 
-def _laid_on(colour: str, image: Image.Image) -> Image.Image:
+def _composite_on(colour: str, image: Image.Image) -> Image.Image:
     return Image.alpha_composite(Image.new("RGBA", image.size, colour), image).convert("RGB")
 
 

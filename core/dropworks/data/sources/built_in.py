@@ -31,15 +31,15 @@ class Layout(Protocol):
 
 @dataclass(frozen=True)
 class BuiltIn:
-    homes: Sequence[str]
-    """Its folder's or archive's names, best first, without case, punctuation or suffix."""
+    folder_names: Sequence[str]
+    """The names that its folder or archive may have, best first, as `_normalised` gives them."""
     layouts: Sequence[Layout] = ()
     channels: int = 3
     classes: int | None = None
-    """Keep only this many of the first classes."""
+    """If set, only the first this many classes are kept."""
 
     def find(self, name: str, data_dir: Path, progress: Progress) -> Folder:
-        """Its files, which are downloaded if there are none."""
+        """The data set's files, which are downloaded first if the data directory has none."""
         if tree := self.search(data_dir, progress):
             return tree
         if name not in DOWNLOADS:
@@ -51,7 +51,7 @@ class BuiltIn:
         return Folder.scan(data_dir / name, progress)
 
     def read(self, tree: Tree, progress: Progress) -> Source:
-        if not self.is_whole(tree):
+        if not self.is_complete(tree):
             tree = unpacked(tree, progress)
         layout, paths = self._match(tree)
         if layout:
@@ -63,7 +63,8 @@ class BuiltIn:
         classes = source.classes[: self.classes]
         for examples in source.splits.values():
             examples.labels = np.where(examples.labels < len(classes), examples.labels, UNLABELLED)
-        # A share of train in its place would pass for the official test split.
+        # Refuse, instead of holding out part of train as for a user's data: results on such a split
+        # would be mistaken for results on the official one.
         if not len(source.labelled("test")) and not len(source.labelled("val")):
             raise DataError(
                 f"{tree.origin} has no test or val split with labels: put its images in class "
@@ -71,50 +72,59 @@ class BuiltIn:
             )
         return replace(source, classes=classes, channels=self.channels)
 
-    def claims(self, entry: str) -> bool:
-        """Whether this is its file or folder in the data directory."""
-        return _squashed(entry) in self.homes
+    def matches_name(self, entry: str) -> bool:
+        """Whether an entry of the data directory has one of this data set's names."""
+        return _normalised(entry) in self.folder_names
 
     def search(self, data_dir: Path, progress: Progress) -> Folder | None:
-        """The first whole copy in a layout of its own, or else the first with any files."""
+        """The first complete copy in an official layout, or else the first copy with any files."""
         present = entries(data_dir)
-        homes = [path for home in self.homes for n, path in present.items() if _squashed(n) == home]
-        # torchvision puts SVHN's files, which no other data set shares, at the top.
+        candidates = [
+            path
+            for name in self.folder_names
+            for n, path in present.items()
+            if _normalised(n) == name
+        ]
+        # torchvision saves SVHN's files directly in the data directory. No other data set uses
+        # their names, so they can be recognised there.
         for layout in self.layouts:
             if isinstance(layout, Svhn) and present.keys() >= set(layout.files):
                 return Folder.of(data_dir, layout.files)
         first = None
-        for home in homes:
-            tree = Folder.scan(home, progress)
-            if tree.names and (not self.layouts or self.is_whole(tree)):
+        for path in candidates:
+            tree = Folder.scan(path, progress)
+            if tree.names and (not self.layouts or self.is_complete(tree)):
                 return tree
             first = first or (tree if tree.names else None)
         return first
 
-    def is_whole(self, tree: Tree) -> bool:
+    def is_complete(self, tree: Tree) -> bool:
         layout, paths = self._match(tree)
         return layout is not None and len(paths) == len(layout.files)
 
     def _match(self, tree: Tree) -> tuple[Layout | None, dict[str, str]]:
-        """The layout of which one folder has the most, and its files' paths."""
-        found: dict[tuple[int, str], dict[str, str]] = {}
+        """The layout that is most complete within a single folder, and the paths of its files."""
+        candidates: dict[tuple[int, str], dict[str, str]] = {}
         wanted = {file: n for n, layout in enumerate(self.layouts) for file in layout.files}
         for path in tree.names if wanted else ():
             folder, _, file = path.rpartition("/")
             file = file.removesuffix(".gz").replace(".idx", "-idx")
             if file in wanted and not any(map(self._is_lookalike, folder.split("/"))):
-                found.setdefault((wanted[file], folder), {}).setdefault(file, path)
-        if not found:
+                candidates.setdefault((wanted[file], folder), {}).setdefault(file, path)
+        if not candidates:
             return None, {}
-        best = max(found, key=lambda key: len(found[key]) / len(self.layouts[key[0]].files))
-        return self.layouts[best[0]], found[best]
+        best = max(
+            candidates, key=lambda key: len(candidates[key]) / len(self.layouts[key[0]].files)
+        )
+        return self.layouts[best[0]], candidates[best]
 
     def _is_lookalike(self, folder: str) -> bool:
-        """MNIST, Fashion-MNIST and KMNIST have the same file names, and may share a parent."""
-        return folder.lower().endswith("mnist") and not self.claims(folder)
+        """Whether a folder holds another MNIST variant, whose files would have the same names."""
+        return folder.lower().endswith("mnist") and not self.matches_name(folder)
 
 
-def _squashed(entry: str) -> str:
+def _normalised(entry: str) -> str:
+    """An entry's name without its case, punctuation or suffix."""
     return re.sub(r"[\W_]", "", stem(entry).lower())
 
 
@@ -131,7 +141,7 @@ def _kaggle_labels(tree: Tree) -> dict[str, str]:
 
 
 _IMAGENET = ("imagenet", "imagenet1k", "imagenet2012", "ilsvrc2012", "ilsvrc")
-SAVED = {
+BUILT_IN_FILES = {
     "cifar10": BuiltIn(
         ("cifar10", "cifar10batchesbin", "cifar10batchespy", "cifar10binary", "cifar10python"),
         CIFAR10,

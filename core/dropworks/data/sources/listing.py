@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from dropworks.data.catalog import BUILT_IN
-from dropworks.data.formats.detection import dataset_paths, named
+from dropworks.data.formats.detection import dataset_paths, paths_named
 from dropworks.data.sources import uploads
-from dropworks.data.sources.built_in import SAVED
+from dropworks.data.sources.built_in import BUILT_IN_FILES
 from dropworks.messages import shown, suggest
 from dropworks.schemas import DatasetEntry
 from dropworks.storage import Storage
@@ -13,25 +13,27 @@ from dropworks.validation import Problem, SpecError
 
 
 def datasets(data_dir: Path, storage: Storage | None) -> list[DatasetEntry]:
-    """Reads no data set, so an entry of the data directory may turn out to hold none."""
-    found = [
+    """List by name only, so an entry of the data directory may turn out not to be a data set."""
+    entries = [
         DatasetEntry(name=name, source="built_in", description=info.description)
         for name, info in BUILT_IN.items()
     ]
     for name, path in dataset_paths(data_dir).items():
-        if name not in BUILT_IN and not any(each.claims(name) for each in SAVED.values()):
-            found.append(_in_directory(name, path))
+        if name not in BUILT_IN and not any(
+            each.matches_name(name) for each in BUILT_IN_FILES.values()
+        ):
+            entries.append(_in_directory(name, path))
     for name, file in sorted(uploads.stored(storage).items()) if storage else ():
-        found.append(uploads.entry(name, file))
-    return found
+        entries.append(uploads.entry(name, file))
+    return entries
 
 
 def entry(name: str, data_dir: Path, storage: Storage | None) -> DatasetEntry | None:
-    """What a name stands for. That of a file may lack the suffix."""
+    """The data set that a name refers to, if any. A file's name may be given without its suffix."""
     listed = {each.name: each for each in datasets(data_dir, storage)}
     if name in listed:
         return listed[name]
-    return next((_in_directory(name, path) for path in named(name, data_dir)), None)
+    return next((_in_directory(name, path) for path in paths_named(name, data_dir)), None)
 
 
 def check_exists(name: str, data_dir: Path, storage: Storage | None) -> None:

@@ -17,7 +17,7 @@ from dropworks.data.files.errors import reading
 from dropworks.data.files.limits import Limits
 from dropworks.data.files.streams import copy
 from dropworks.data.files.trees import Folder
-from dropworks.data.formats.detection import named, read_dataset
+from dropworks.data.formats.detection import paths_named, read_dataset
 from dropworks.data.progress import silent
 from dropworks.data.summary import all_alike, default_summary, is_quick_to_survey
 from dropworks.data.survey import survey, survey_key
@@ -29,7 +29,7 @@ from dropworks.validation import SpecError
 
 LIMITS = Limits()
 _FOLDER, _SUFFIX = "datasets/", ".v1.zip"
-_storing = threading.Lock()
+_store_lock = threading.Lock()
 
 
 def stored(storage: Storage) -> dict[str, StoredFile]:
@@ -56,7 +56,7 @@ def check_name(storage: Storage, name: str, data_dir: Path | None = None) -> Non
     name = _spec(name).name
     if name in BUILT_IN:
         raise DataError(f"{name!r} is a built-in data set: choose another name")
-    if storage.exists(_key(name)) or (data_dir and named(name, data_dir)):
+    if storage.exists(_key(name)) or (data_dir and paths_named(name, data_dir)):
         raise FileExistsError(f"there is already a data set {name!r}")
 
 
@@ -68,9 +68,10 @@ def store(
     limits: Limits = LIMITS,
     data_dir: Path | None = None,
 ) -> Dataset:
-    """Check and keep a zip, tar, .npz or Parquet file, whatever its suffix, or keep nothing.
+    """Validate and store a zip, tar, .npz or Parquet file. On any error, nothing is stored.
 
-    With `data_dir`, the names in that directory count as taken.
+    The format is detected from the contents, not the suffix. With `data_dir`, the names in that
+    directory count as taken.
     """
     check_name(storage, name, data_dir)
     name = _spec(name).name
@@ -78,26 +79,27 @@ def store(
         archive = Archive.unpack(reader, name, limits, silent)
     with archive.file:
         source = read_dataset(archive, silent, limits)
-        found = survey(source, silent) if is_quick_to_survey(source) else None
-        if found:
-            found.check(source)
-        summary = default_summary(name, source, found)
+        surveyed = survey(source, silent) if is_quick_to_survey(source) else None
+        if surveyed:
+            surveyed.check(source)
+        summary = default_summary(name, source, surveyed)
         _check_variety(source)
         archive.file.seek(0)
-        with _storing, storage.create(_key(name)) as writer:
+        with _store_lock, storage.create(_key(name)) as writer:
             copy(archive.file, writer, silent, "Storing")
             check_name(storage, name)
     upload = stored(storage)[name]
-    if found:
-        # The upload is kept by now, and its survey can be made again.
+    if surveyed:
+        # The upload is already stored, and the survey can be repeated later, so failing to cache
+        # the survey is not an error.
         with suppress(StorageError):
             cache = Cache(storage, name, silent)
-            cache.remember(survey_key(stamp(storage, upload)), found.model_dump_json)
-    return Dataset(**dict(entry(name, upload)), data=summary, decoded=bool(found))
+            cache.remember(survey_key(stamp(storage, upload)), surveyed.model_dump_json)
+    return Dataset(**dict(entry(name, upload)), data=summary, decoded=bool(surveyed))
 
 
 def _check_variety(source: Source) -> None:
-    """Refuse training images that are all saved alike. Two that differ end the search."""
+    """Refuse a train split whose images are all identical. Stops at the first that differs."""
     saved = source.splits["train"].scan(source.labelled("train"), silent)
     _, first = next(saved)
     if len(source.labelled("train")) > 1 and all(image == first for _, image in saved):

@@ -113,7 +113,7 @@ def test_each_layout_gives_its_images_and_labels(load, data_dir, name, files):
 
 
 def test_every_data_set_in_the_catalogue_has_a_reader():
-    assert {"digits", *built_in.SAVED} == set(BUILT_IN)
+    assert {"digits", *built_in.BUILT_IN_FILES} == set(BUILT_IN)
 
 
 def test_imagenet100_is_the_first_hundred_classes_and_val_is_the_test_split(load, data_dir):

@@ -23,14 +23,17 @@ class Cifar:
     test: str
     names: str
     label_bytes: int = 0
-    """Before each image in a binary file, of which the last is the fine label. 0 for pickles."""
+    """The label bytes before each image in a binary file, the fine label last. 0 for pickles."""
 
     @property
     def files(self) -> list[str]:
         return [*self.train, self.test, self.names]
 
     def read(self, tree: Tree, paths: list[str]) -> Source:
-        """`paths` are where the tree has `files`."""
+        """Read the data set.
+
+        `paths` gives the location in the tree of each of `files`, in order.
+        """
         *train, test, names = paths
         with reading(tree.where(names), KeyError):
             if self.label_bytes:
@@ -79,7 +82,7 @@ CIFAR100 = [
 
 
 class _ArraysOnly(pickle.Unpickler):
-    """A pickle can call any function that it can name, so it may name only what builds arrays."""
+    """Unpickling can call any function that a file names, so allow only those that build arrays."""
 
     def find_class(self, module: str, name: str) -> Any:
         if module in ("numpy.core.multiarray", "numpy._core.multiarray") and name == "_reconstruct":

@@ -15,7 +15,7 @@ _FILE = "digits.csv.gz"
 
 
 def find_digits() -> Folder:
-    # Importing scikit-learn takes a second, and finding it takes none.
+    # Locate scikit-learn without importing it, since the import takes about a second.
     package = find_spec("sklearn")
     if package is None or package.origin is None:
         raise DataError("digits comes with scikit-learn, which is not installed")

@@ -38,7 +38,7 @@ class Idx:
 def _array(tree: Tree, path: str, dimensions: int) -> Pixels:
     content = tree.read(path)
     with reading(tree.where(path)):
-        # Browsers unzip a download and keep its name.
+        # Detect gzip by its magic bytes, since a browser may unzip a download and keep the `.gz`.
         if content.startswith(b"\x1f\x8b"):
             content = gzip.decompress(content)
         if content[:4] != bytes([0, 0, 8, dimensions]):

@@ -1,4 +1,7 @@
-"""The numeric arrays of a MATLAB 5 file. SciPy's reader crashes the process on damaged ones."""
+"""Reads the numeric arrays of a MATLAB 5 file.
+
+SciPy's `loadmat` is not used, because a damaged file can make it crash the whole process.
+"""
 
 import struct
 import zlib
