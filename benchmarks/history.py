@@ -19,9 +19,9 @@ import httpx
 
 from benchmarks import history_mlflow
 from benchmarks.timing import report, side_by_side
-from dropworks_service.database import tables
 from dropworks_service.database.engine import Database
 from dropworks_service.database.migration import migrate
+from dropworks_service.database.tables import EpochRow
 from dropworks_service.server import running
 from dropworks_service.settings import ServerSettings
 from tests.support import histories
@@ -113,7 +113,7 @@ def fill(url: str, count: int) -> None:
     histories.fill(database, islice(rows, count * 5 // 6))
     on_postgresql("VACUUM experiments")
     histories.fill(database, rows)
-    histories.fill(database, histories.curve(first_id(), EPOCHS), tables.metrics)
+    histories.fill(database, histories.curve(first_id(), EPOCHS), EpochRow)
     database.close()
 
 

@@ -15,7 +15,7 @@ from dropworks.nested import flattened
 from dropworks.records import EpochMetrics
 from tests.support.servers import free_port, until
 
-CURVES = [name for name in EpochMetrics.model_fields if name not in ("epoch", "step")]
+CURVES = [name for name in EpochMetrics.names() if name not in ("epoch", "step")]
 
 _STATUSES = {"succeeded": "FINISHED", "failed": "FAILED", "paused": "SCHEDULED"}
 _OFFLINE = {
@@ -84,7 +84,7 @@ def fill(folder: Path, runs: Iterable[dict[str, Any]], curve: Iterable[dict[str,
             add(
                 "metrics",
                 metric_columns,
-                [(id, key, each[key], epoch, epoch, False) for key in CURVES],
+                [(id, key, (each | each["metrics"])[key], epoch, epoch, False) for key in CURVES],
             )
         # Without planner statistics, some of MLflow's searches are many times slower.
         database.execute("ANALYZE")

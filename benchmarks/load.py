@@ -23,8 +23,8 @@ from dropworks.client import Client, SweepHandle
 from dropworks.protocol import WORKER_API, Shape
 from dropworks.schemas import API
 from dropworks_service import sweeps
-from dropworks_service.database import tables
 from dropworks_service.database.engine import Database
+from dropworks_service.database.tables import EpochRow, LogRow
 from dropworks_service.queue import cluster, jobs, order, states
 from dropworks_service.queue.capacity import Capacity, Node
 from dropworks_service.server import running
@@ -121,9 +121,9 @@ def _streams(settings: ServerSettings) -> None:
         )
         database = stack.enter_context(closing(Database(settings.database)))
         id, timed_report = _start_run(database, client)
-        histories.fill(database, histories.curve(id, EPOCHS), tables.metrics)
+        histories.fill(database, histories.curve(id, EPOCHS), EpochRow)
         line = {"work_id": id, "at": 0, "text": "x" * 100}
-        histories.fill(database, [line] * EPOCHS, tables.logs)
+        histories.fill(database, [line] * EPOCHS, LogRow)
 
         def megabytes() -> float:
             return psutil.Process(server.pid).memory_info().rss / 1e6

@@ -106,8 +106,8 @@ class Trial(BaseModel):
     standing: str | None
     """None until it has ended."""
     score: float | None
-    """At its end if it is complete, or else at the epoch `cleared`, where it was pruned."""
-    cleared: int
+    """At its end if it is complete, or else at `judged_epoch`, where it was pruned."""
+    judged_epoch: int
 
 
 class Search(BaseModel):

@@ -6,7 +6,7 @@ from sqlalchemy import update
 
 from dropworks.records import DataSummary, LeftOut
 from dropworks_service.auth import login_links
-from dropworks_service.database import tables
+from dropworks_service.database.tables import ExperimentRow
 from tests.support.servers import small
 
 
@@ -24,7 +24,7 @@ def test_it_shows_the_classes_with_their_counts_and_what_was_left_out(page, serv
     )
     handle = client.submit(small())
     with service.database.write() as connection:
-        connection.execute(update(tables.experiments).values(data=read.model_dump()))
+        connection.execute(update(ExperimentRow).values(data=read.model_dump()))
     page.goto(login_links.link(service.url, service.settings.admin_token()))
     page.goto(handle.get().links.page)
 

@@ -10,7 +10,7 @@ from sqlalchemy import update
 
 from dropworks.client import ApiError
 from dropworks.protocol import Shape
-from dropworks_service.database import tables
+from dropworks_service.database.tables import JobRow
 from dropworks_service.queue import cluster, jobs
 from dropworks_service.queue.capacity import Capacity, Node
 from dropworks_service.settings import ServerSettings
@@ -47,5 +47,5 @@ def test_a_runner_that_never_calls_in_is_explained(database, client):
         jobs.add(connection, "runner", shape=Shape(workers=1, cpus=1, gpus=0))
     assert handle.get().status_reason == "waiting for its runner to start"
     with database.write() as connection:
-        connection.execute(update(tables.jobs).values(created_at=tables.jobs.c.created_at - 60))
+        connection.execute(update(JobRow).values(created_at=JobRow.created_at - 60))
     assert "DROPWORKS_WORKER_URL" in handle.get().status_reason

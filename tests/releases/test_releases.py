@@ -13,15 +13,16 @@ from sqlalchemy import MetaData, func, select
 
 from dropworks import __version__
 from dropworks.export import load_model
+from dropworks.nested import flattened
 from dropworks.recipe import RECIPE
 from dropworks.spec import ExperimentSpec
 from dropworks.spec.configuration import training_key
 from dropworks.spec.sweep import SweepSpec
 from dropworks.storage import Storage
 from dropworks.training import train
-from dropworks_service.database import tables
 from dropworks_service.database.engine import Database
 from dropworks_service.database.migration import alembic_config, migrate
+from dropworks_service.database.tables import ExperimentRow, SweepRow, TrialRow
 from dropworks_service.server import running
 from dropworks_service.settings import ServerSettings
 from tests.releases.record import FOLDER, answers
@@ -115,15 +116,13 @@ def test_specs_of_the_first_release_keep_their_meaning(stored_database):
     migrate(database)
     with database.read() as connection:
         runs, trials, sweeps = (
-            connection.execute(table.select()).all()
-            for table in (tables.experiments, tables.trials, tables.sweeps)
+            connection.execute(select(table)).all() for table in (ExperimentRow, TrialRow, SweepRow)
         )
     database.close()
     for row in (*runs, *trials):
         resolved = ExperimentSpec.parse(row.spec).model_dump(mode="json")
-        assert [resolved[part] for part in ("dataset", "dropout")] == [
-            row.spec[part] for part in ("dataset", "dropout")
-        ]
+        for part in ("dataset", "dropout"):
+            assert flattened(resolved[part]) == flattened(row.spec[part])
         assert row.spec["dataset"]["fit"] == "crop"
     assert {run.environment["recipe"] for run in runs if run.environment} == {"1"}
     assert all(trial.key == training_key(ExperimentSpec.parse(trial.spec)) for trial in trials)

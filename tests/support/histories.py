@@ -3,11 +3,12 @@
 import random
 from itertools import islice
 
-from sqlalchemy import insert
+from sqlalchemy import insert, select
 
-from dropworks.records import Environment, Summary
+from dropworks.records import Environment, EpochMetrics, Summary
 from dropworks.spec import ExperimentSpec
-from dropworks_service.database import tables
+from dropworks_service.database import metrics
+from dropworks_service.database.tables import ExperimentRow
 
 START = 1_798_761_600.0
 """2027-01-01, in UTC."""
@@ -36,7 +37,7 @@ def _spec(pick):
 
 
 def summary(**changes):
-    values = dict.fromkeys(Summary.model_fields, 1) | {"rho": None} | changes
+    values = dict.fromkeys(Summary.names(), 1) | {"rho": None} | changes
     return Summary.model_validate(values).model_dump()
 
 
@@ -56,7 +57,10 @@ def rows(count, seed=0):
         for torch in ("2.11.0", "2.12.1")
         for threads in (2, 16)
     ]
-    measures = [name for name in Summary.model_fields if name.endswith(("loss", "error", "second"))]
+    measures = [
+        *(name for name in Summary.described_values() if name != "rho"),
+        "images_per_second",
+    ]
     for at in range(count):
         spec, status, time = pick(specs), pick(_STATUSES), START + 300 * at + round(draw(), 3)
         result = summary(**{name: draw() for name in measures}) if status == "succeeded" else None
@@ -75,16 +79,22 @@ def rows(count, seed=0):
         } | {"priority": 0, "workers": 1, "cpus": 1, "gpus": 0, "fits": True}
 
 
-def fill(database, made, table=tables.experiments):
+def fill(database, made, table=ExperimentRow):
     made = iter(made)
     while batch := list(islice(made, 5000)):
         with database.write() as connection:
             connection.execute(insert(table), batch)
+            if summaries := {row["id"]: row["summary"] for row in batch if row.get("summary")}:
+                query = select(table.id, table.number).where(table.id.in_(summaries))
+                numbers = connection.execute(query).all()
+                by_number = {number: Summary(**summaries[id]) for id, number in numbers}
+                metrics.index_summaries(connection, by_number)
 
 
-def curve(experiment_id, epochs):
-    """Rows of the table of metrics."""
+def curve(experiment_id, epochs, **fixed):
+    """Rows of the table of epochs. The metrics are random, apart from those given."""
     draw = random.Random(0).random
     for epoch in range(1, epochs + 1):
-        values = {column.name: draw() for column in tables.metrics.c}
-        yield values | {"experiment_id": experiment_id, "epoch": epoch, "step": 500 * epoch}
+        values = {name: draw() for name in EpochMetrics.described_values()} | fixed
+        row = {name: draw() for name in EpochMetrics.model_fields} | {"metrics": values}
+        yield row | {"experiment_id": experiment_id, "epoch": epoch, "step": 500 * epoch}

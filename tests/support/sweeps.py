@@ -6,7 +6,7 @@ from dropworks.client.transport import Transport
 from dropworks.protocol import WORKER_API, Outcome, Report, Shape
 from dropworks.records import Checkpoint, Environment, EpochMetrics, Summary
 from dropworks_service import experiments, sweeps
-from dropworks_service.database import tables
+from dropworks_service.database.tables import EpochRow, ExperimentRow, LogRow
 from dropworks_service.queue import jobs, leases
 from tests.support import histories
 from tests.support.servers import small
@@ -39,21 +39,19 @@ def wide_sweep(points, seeds, **fields):
 
 def succeed_all(database, sweep, epochs=2):
     """Give its queued experiments their results at once: the higher the rate, the better."""
-    runs = tables.experiments
-    queued = runs.c.sweep_id == sweep.id, runs.c.status == "queued"
-    rate = runs.c.spec["optimizer", "lr"].as_float()
-    curve = list(histories.curve(None, epochs))
+    queued = ExperimentRow.sweep_id == sweep.id, ExperimentRow.status == "queued"
+    rate = ExperimentRow.spec["optimizer", "lr"].as_float()
     with database.write() as connection:
-        found = connection.execute(select(runs.c.id, rate).where(*queued)).all()
+        found = connection.execute(select(ExperimentRow.id, rate).where(*queued)).all()
         if not found:
             return 0
-        rows = [e | {"experiment_id": id, "val_error": 0.5 - lr} for id, lr in found for e in curve]
-        connection.execute(insert(tables.metrics), rows)
+        rows = [e for id, lr in found for e in histories.curve(id, epochs, val_error=0.5 - lr)]
+        connection.execute(insert(EpochRow), rows)
         lines = [{"work_id": row["experiment_id"], "at": 0, "text": "an epoch"} for row in rows]
-        connection.execute(insert(tables.logs), lines)
+        connection.execute(insert(LogRow), lines)
         done = {"status": "succeeded", "attempt": 1, "summary": histories.summary()}
         done["environment"] = ENVIRONMENT.model_dump()
-        connection.execute(update(runs).where(*queued).values(done))
+        connection.execute(update(ExperimentRow).where(*queued).values(done))
     return len(found)
 
 
@@ -93,7 +91,7 @@ class Stage:
 
     def _train(self, row, report):
         error, epoch = self.error(row.spec), row.step + 1
-        fields = dict.fromkeys(EpochMetrics.model_fields, 1) | {"epoch": epoch, "step": epoch}
+        fields = dict.fromkeys(EpochMetrics.names(), 1) | {"epoch": epoch, "step": epoch}
         fields["val_error"] = error or 0
         report.step, report.metrics = epoch, [EpochMetrics(**fields)]
         report.environment = ENVIRONMENT if epoch == 1 else None

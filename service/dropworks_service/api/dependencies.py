@@ -12,10 +12,10 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from dropworks.spec import documents
 from dropworks_service import credentials
 from dropworks_service.auth import sessions, tokens
+from dropworks_service.database.tables import JobRow
 from dropworks_service.errors import Forbidden, TooLarge, Unauthorized
 from dropworks_service.experiments.idempotency import Submission
 from dropworks_service.queue import jobs
-from dropworks_service.queue.states import AnyRow
 from dropworks_service.service import Service
 
 SESSION_COOKIE = "dropworks_session_"
@@ -71,14 +71,14 @@ async def readers_turn(request: Request, service: TheService) -> AsyncIterator[N
         yield
 
 
-async def _job(service: TheService, bearer: Bearer) -> AnyRow:
+async def _job(service: TheService, bearer: Bearer) -> JobRow:
     job = await service.database.fetch(jobs.with_token, bearer.credentials) if bearer else None
     if job is None:
         raise Unauthorized("These routes are for the server's own Ray Jobs.")
     return job
 
 
-TheJob = Annotated[AnyRow, Depends(_job)]
+TheJob = Annotated[JobRow, Depends(_job)]
 
 
 async def chunks(request: Request, limit: int, advice: str) -> AsyncIterator[bytes]:

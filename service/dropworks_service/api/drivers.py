@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
 from anyio.to_thread import run_sync
 from fastapi import APIRouter, Depends
@@ -13,10 +13,9 @@ from dropworks.protocol import WORKER_API, Search, Trial, TrialScore
 from dropworks.spec.space import Point
 from dropworks.spec.sweep import SweepSpec
 from dropworks_service.api.dependencies import TheJob, TheService, readers_turn
-from dropworks_service.database import tables
+from dropworks_service.database.tables import SweepRow, TrialRow
 from dropworks_service.errors import Forbidden, Unavailable
 from dropworks_service.queue import states
-from dropworks_service.queue.states import AnyRow
 from dropworks_service.service import Service
 from dropworks_service.sweeps import asha, progress, trials
 
@@ -24,11 +23,10 @@ router = APIRouter(prefix=f"{WORKER_API}/sweep", include_in_schema=False)
 
 T = TypeVar("T")
 _LONG_POLL_SECONDS = 20.0
-_trial = tables.trials.c
 
 
-async def _sweep_id(job: TheJob) -> Any:
-    if job.kind != "sweep":
+async def _sweep_id(job: TheJob) -> str:
+    if job.kind != "sweep" or job.work_id is None:
         raise Forbidden("This route is for the drivers of sweeps.")
     return job.work_id
 
@@ -36,15 +34,15 @@ async def _sweep_id(job: TheJob) -> Any:
 SweepId = Annotated[str, Depends(_sweep_id)]
 
 
-def _active(connection: Connection, sweep_id: str) -> AnyRow:
-    """A driver is patient with a 503, until its sweep is resumed or it is stopped itself."""
+def _active(connection: Connection, sweep_id: str) -> SweepRow:
+    """A driver retries after a 503, until its sweep is resumed or its Job is stopped."""
     if (sweep := progress.active(connection, sweep_id)) is None:
         raise Unavailable(f"{sweep_id} is neither queued nor running.")
     return sweep
 
 
 async def _change(
-    service: Service, sweep_id: str, change: Callable[[Connection, AnyRow], bool]
+    service: Service, sweep_id: str, change: Callable[[Connection, SweepRow], bool]
 ) -> None:
     """Call `change` in a write. It says whether it did anything that others wait for."""
 
@@ -56,7 +54,7 @@ async def _change(
         service.database.changes.announce()
 
 
-async def _once_there(service: Service, look: Callable[[Connection], T | None]) -> T | None:
+async def _long_poll(service: Service, look: Callable[[Connection], T | None]) -> T | None:
     deadline = time.monotonic() + _LONG_POLL_SECONDS
     with service.database.changes.watch() as changes:
         while not (found := await service.database.fetch(look, lane=service.lanes.streams)):
@@ -73,10 +71,10 @@ def get_search(
     """The spec, and the search's trials from the number `start` on."""
     with service.database.read() as connection:
         sweep = _active(connection, sweep_id)
-        wanted = _trial.number >= start, _trial.role != "confirmation"
-        rows = trials.of(connection, sweep, *wanted, limit=limit)
-    found = [Trial.model_validate(row._mapping) for row in rows]
-    return Search(spec=sweep.spec, takes_trials=sweep.takes_trials, trials=found)
+        wanted = TrialRow.number >= start, TrialRow.role != "confirmation"
+        found = trials.of(connection, sweep, *wanted, limit=limit)
+    shown = [Trial.model_validate(row, from_attributes=True) for row in found]
+    return Search(spec=sweep.spec, takes_trials=sweep.takes_trials, trials=shown)
 
 
 @router.post("/trials", status_code=204)
@@ -88,23 +86,25 @@ async def propose(service: TheService, sweep_id: SweepId, point: Point) -> None:
 async def follow(
     service: TheService, sweep_id: SweepId, number: int, after: int
 ) -> TrialScore | None:
-    """Let a trial go on past the epoch `after`, and wait a while for its next reading."""
+    """Let a trial go on past the epoch `after`, and wait a while for its next score."""
 
     def look(connection: Connection) -> TrialScore | None:
         sweep = _active(connection, sweep_id)
-        found = trials.of(connection, sweep, _trial.number == number, _trial.role != "confirmation")
+        found = trials.of(
+            connection, sweep, TrialRow.number == number, TrialRow.role != "confirmation"
+        )
         if not found:  # the time limit came first
             return TrialScore(epoch=after, score=None, prunable=False, done=True)
-        return asha.reading(connection, SweepSpec.model_validate(sweep.spec), found[0], after)
+        return asha.next_score(connection, SweepSpec.model_validate(sweep.spec), found[0], after)
 
     await _change(service, sweep_id, lambda at, sweep: progress.follow(at, sweep, number, after))
-    return await _once_there(service, look)
+    return await _long_poll(service, look)
 
 
 @router.post("/trials/{number}/prune", status_code=204)
 async def prune(service: TheService, sweep_id: SweepId, number: int, at: TrialScore) -> None:
-    def stop(connection: Connection, sweep: AnyRow) -> bool:
-        found = trials.of(connection, sweep, _trial.number == number, _trial.phase == "open")
+    def stop(connection: Connection, sweep: SweepRow) -> bool:
+        found = trials.of(connection, sweep, TrialRow.number == number, TrialRow.phase == "open")
         for trial in found:
             asha.prune(connection, SweepSpec.model_validate(sweep.spec), trial, at)
         return bool(found)
@@ -122,6 +122,6 @@ async def conclude(service: TheService, sweep_id: SweepId) -> bool:
         progress.advance(service.database, sweep_id)
 
     await run_in_threadpool(close)
-    if not await _once_there(service, lambda at: progress.is_over(at, _active(at, sweep_id))):
+    if not await _long_poll(service, lambda at: progress.is_over(at, _active(at, sweep_id))):
         return False
     return await run_in_threadpool(progress.finish, service.database, sweep_id)

@@ -10,15 +10,15 @@ from typing import Annotated
 from fastapi import APIRouter, Header
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
-from sqlalchemy import Connection, Table
+from sqlalchemy import Connection
 
 from dropworks.schemas import Items, LogLine, Work
-from dropworks_service import experiments
 from dropworks_service.api import streaming
 from dropworks_service.api.dependencies import Id, TheService
 from dropworks_service.api.work import collection_of
-from dropworks_service.database import tables
+from dropworks_service.database import metrics
 from dropworks_service.database.engine import OUTAGES
+from dropworks_service.database.tables import ExperimentRow, WorkRow
 from dropworks_service.errors import NotFound
 from dropworks_service.queue import logs, states
 from dropworks_service.service import Service
@@ -52,13 +52,13 @@ def _news(
     collection, limit = collection_of(work_id), streaming.PAGE_ROWS
     row = states.get(connection, collection.table, work_id)
     epochs, events = [], []
-    if collection.table is tables.experiments:
+    if isinstance(row, ExperimentRow):
         if row.attempt != at.attempt:  # a new attempt does again what its checkpoint lacks
             at.attempt, at.epoch = row.attempt, 0
-        epochs = experiments.curve(connection, work_id, at.epoch, limit)
-    for metrics in epochs:
-        at.epoch = metrics.epoch
-        events.append(at.event("epoch", metrics))
+        epochs = metrics.curve(connection, work_id, at.epoch, limit)
+    for epoch in epochs:
+        at.epoch = epoch.epoch
+        events.append(at.event("epoch", epoch))
     lines = logs.read(connection, work_id, at.log, limit)
     for at.log, line in lines.items():
         events.append(at.event("log", line))
@@ -96,8 +96,8 @@ def stream(service: Service, work_id: str, last_event_id: str | None) -> Streami
     return StreamingResponse(_events(service, work_id, at), 200, headers, "text/event-stream")
 
 
-def router_for(table: Table) -> APIRouter:
-    router = APIRouter(prefix=f"/{table.name}", tags=[table.name])
+def router_for(table: type[WorkRow]) -> APIRouter:
+    router = APIRouter(prefix=f"/{table.__tablename__}", tags=[table.__tablename__])
 
     @router.get("/{id}/logs", response_model=Items[LogLine])
     def get_logs(service: TheService, id: Id) -> StreamingResponse:

@@ -21,6 +21,7 @@ from dropworks_service.api.dependencies import (
     takes,
 )
 from dropworks_service.api.work import EXPERIMENTS
+from dropworks_service.database.tables import ExperimentRow
 from dropworks_service.errors import Conflict
 from dropworks_service.experiments import files, forks
 from dropworks_service.queue import states
@@ -37,6 +38,7 @@ def submit_experiment(service: TheService, submission: TheSubmission) -> Experim
     with service.database.write() as connection:
         row = submission.once(
             connection,
+            ExperimentRow,
             lambda: experiments.submit(connection, spec, submission.owner, can_grow=can_grow),
         )
         return EXPERIMENTS.shown(connection, service, row.id)

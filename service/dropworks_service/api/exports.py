@@ -17,8 +17,8 @@ from dropworks.schemas import ExportFormat, ExportQuery, Work
 from dropworks_service import experiments, history
 from dropworks_service.api import streaming
 from dropworks_service.api.dependencies import Id, TheService
-from dropworks_service.api.work import EXPERIMENTS, SWEEPS, Collection
-from dropworks_service.history import fields
+from dropworks_service.api.work import EXPERIMENTS, SWEEPS, AnyCollection
+from dropworks_service.database import metrics
 from dropworks_service.service import Service
 
 router = APIRouter()
@@ -56,16 +56,22 @@ def export_metrics(service: TheService, id: Id) -> StreamingResponse:
     """Its metrics as CSV, a line for each epoch."""
     with service.database.read() as connection:
         experiments.get(connection, id)
-    pages = streaming.curve_pages(service, id)
-    rows = (_lines(epoch.model_dump().values() for epoch in page) for page in pages)
-    return _file(service, f"{id}-metrics", "csv", chain([_header(EpochMetrics.model_fields)], rows))
+        names = EpochMetrics.names()
+        for first in metrics.curve(connection, id, limit=1):  # a plugin's method may record more
+            names += [name for name in first.values if name not in names]
+
+    def page_lines(page: Sequence[EpochMetrics]) -> str:
+        epochs = (epoch.model_dump() for epoch in page)
+        return _lines([epoch.get(name) for name in names] for epoch in epochs)
+
+    lines = map(page_lines, streaming.curve_pages(service, id))
+    return _file(service, f"{id}-metrics", "csv", chain([_header(names)], lines))
 
 
-def _export(
-    service: Service, collection: Collection[Work], query: ExportQuery
-) -> StreamingResponse:
-    table, columns = collection.table, fields.columns(collection.table)
+def _export(service: Service, collection: AnyCollection, query: ExportQuery) -> StreamingResponse:
+    table = collection.table
     with service.database.read() as connection:
+        columns = history.columns(connection, table)
         numbers = array("q", history.matching(connection, table, query))
 
     def batch(start: int) -> str:
@@ -77,7 +83,7 @@ def _export(
 
     header = [_BYTE_ORDER_MARK + _header(columns)] if query.format == "csv" else []
     batches = map(batch, range(0, len(numbers), _BATCH))
-    return _file(service, table.name, query.format, chain(header, batches))
+    return _file(service, table.__tablename__, query.format, chain(header, batches))
 
 
 def _file(
@@ -107,7 +113,9 @@ def _cell(value: object) -> object:
 
 
 def _header(names: Iterable[str]) -> str:
-    return ",".join(names) + "\r\n"
+    text = io.StringIO()
+    csv.writer(text).writerow(map(_cell, names))
+    return text.getvalue()
 
 
 def _lines(rows: Iterable[Iterable[object]]) -> str:

@@ -11,8 +11,8 @@ from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from dropworks.protocol import WORKER_API
-from dropworks_service.database import tables
 from dropworks_service.database.engine import Database
+from dropworks_service.database.tables import ExperimentRow, SweepRow
 from dropworks_service.queue import cluster, jobs, states
 from dropworks_service.queue.plan import Runner
 
@@ -36,8 +36,8 @@ class StoreCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         with self._database.read() as connection:
-            for table in (tables.experiments, tables.sweeps):
-                yield _gauge(table.name, "status", states.tally(connection, table))
+            for table in (ExperimentRow, SweepRow):
+                yield _gauge(table.__tablename__, "status", states.tally(connection, table))
             doing = [_state(runner) for runner in jobs.runners(connection)]
             seen = cluster.read(connection)
         yield _gauge("runners", "state", {state: doing.count(state) for state in _RUNNER_STATES})

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from dropworks.records import EpochMetrics
 from dropworks.schemas import LogLine
-from dropworks_service import experiments
+from dropworks_service.database import metrics
 from dropworks_service.queue import logs
 from dropworks_service.service import Service
 
@@ -19,7 +19,7 @@ def curve_pages(service: Service, experiment_id: str) -> Iterator[Sequence[Epoch
     after = 0
     while True:
         with service.database.read() as connection:
-            page = experiments.curve(connection, experiment_id, after, PAGE_ROWS)
+            page = metrics.curve(connection, experiment_id, after, PAGE_ROWS)
         yield page
         if len(page) < PAGE_ROWS:
             return

@@ -12,12 +12,11 @@ from dropworks.protocol import WORKER_API, Claim, ClaimRequest, Reply, Report, R
 from dropworks.schemas import Status
 from dropworks_service.api import events
 from dropworks_service.api.dependencies import TheJob, TheService
-from dropworks_service.database import tables
 from dropworks_service.database.engine import now
+from dropworks_service.database.tables import ExperimentRow, JobRow
 from dropworks_service.errors import Forbidden
 from dropworks_service.experiments import files
 from dropworks_service.queue import jobs, leases, states
-from dropworks_service.queue.states import AnyRow
 from dropworks_service.service import Service
 
 router = APIRouter(prefix=WORKER_API, include_in_schema=False)
@@ -25,13 +24,13 @@ router = APIRouter(prefix=WORKER_API, include_in_schema=False)
 _LONG_POLL_SECONDS = 2.0
 
 
-async def _runner(job: TheJob) -> AnyRow:
+async def _runner(job: TheJob) -> JobRow:
     if job.kind != "runner":
         raise Forbidden("This route is for runners.")
     return job
 
 
-TheRunner = Annotated[AnyRow, Depends(_runner)]
+TheRunner = Annotated[JobRow, Depends(_runner)]
 
 
 @router.post("/claim")
@@ -74,8 +73,8 @@ def _try_claim(service: Service, runner_id: str, request: ClaimRequest) -> Claim
 def _has_stopped(connection: Connection, experiment_id: str | None) -> bool:
     if experiment_id is None:
         return False
-    row = states.find(connection, tables.experiments, experiment_id)
-    return row is None or not Status(row.status).active
+    row = states.find(connection, ExperimentRow, experiment_id)
+    return row is None or not row.status.active
 
 
 @router.post("/experiments/{id}/report")
@@ -87,12 +86,12 @@ async def report(
 
 def _record(service: Service, id: str, report: Report, afterwards: BackgroundTasks) -> Reply:
     with service.database.write() as connection:
-        before = states.find(connection, tables.experiments, id)
+        before = states.find(connection, ExperimentRow, id)
         after = before and leases.record(connection, before, report, service.settings)
     if not before or not after or after.status != Status.RUNNING:
         afterwards.add_task(files.prune, service.database, service.storage, id)
         return Reply(stop=True)
-    if report.checkpoints:
+    if report.checkpoints and after.checkpoint:
         replaced = {checkpoint.key for checkpoint in report.checkpoints}
         replaced.add((before.checkpoint or after.checkpoint)["key"])
         for key in replaced - {after.checkpoint["key"]}:

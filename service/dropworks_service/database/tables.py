@@ -1,17 +1,18 @@
-"""The declared schema. Alembic's revisions make the tables, and a test holds the two equal.
+"""The declared schema, with a class for each table.
 
-Times are seconds since 1970, by the database's clock.
+A class's attributes are the columns in statements, and an instance is a row that `rows` has read.
+Alembic's revisions make the tables, and a test holds the two equal. Times are seconds since 1970,
+by the database's clock.
 """
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from sqlalchemy import (
     JSON,
     BigInteger,
-    Boolean,
     CheckConstraint,
-    Column,
+    Dialect,
     Double,
     ForeignKey,
     Index,
@@ -19,6 +20,7 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    TypeDecorator,
     UniqueConstraint,
     false,
 )
@@ -26,6 +28,7 @@ from sqlalchemy.dialects.postgresql import JSONB
 from sqlalchemy.orm import DeclarativeBase, Mapped, MappedAsDataclass, mapped_column
 
 from dropworks.nested import value_at
+from dropworks.protocol import JobKind
 from dropworks.schemas import Status
 
 metadata = MetaData(
@@ -38,220 +41,277 @@ metadata = MetaData(
     }
 )
 
-Document = JSON(none_as_null=True).with_variant(JSONB(none_as_null=True), "postgresql")
-Serial = BigInteger().with_variant(Integer(), "sqlite")
+Document = dict[str, Any]
+Nodes = list[dict[str, int]]
+Role = Literal["baseline", "search", "confirmation"]
+Phase = Literal["planned", "open", "ended"]
+
+_JSON = JSON(none_as_null=True).with_variant(JSONB(none_as_null=True), "postgresql")
+_SERIAL = BigInteger().with_variant(Integer(), "sqlite")
+_KNOWN_STATUS = f"status IN ({', '.join(repr(status.value) for status in Status)})"
+
+
+class _StatusText(TypeDecorator[Status]):
+    impl = Text
+    cache_ok = True
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Status | None:
+        return None if value is None else Status(value)
 
 
 class Row(MappedAsDataclass, DeclarativeBase, kw_only=True):
     """A row as it was read. Statements change rows, and assigning to a field changes nothing."""
 
+    __table__: ClassVar[Table]
     metadata = metadata
-    type_annotation_map: ClassVar = {str: Text, float: Double, dict[str, Any]: Document}
+    type_annotation_map: ClassVar = {
+        str: Text,
+        Literal: Text,
+        float: Double,
+        Status: _StatusText,
+        Document: _JSON,
+        Nodes: _JSON,
+    }
 
 
-def _work() -> list[Any]:
+class WorkRow(Row):
     """The columns that experiments and sweeps share."""
-    statuses = ", ".join(f"'{status}'" for status in Status)
-    return [
-        Column("number", Serial, primary_key=True),  # the order of arrival
-        Column("id", Text, nullable=False, unique=True),
-        Column("name", Text, nullable=False),
-        Column("status", Text, nullable=False),
-        Column("status_reason", Text),
-        Column("owner", Text, nullable=False),
-        Column("priority", Integer, nullable=False),
-        Column("spec", Document, nullable=False),
-        Column("created_at", Double, nullable=False),
-        Column("started_at", Double),
-        Column("finished_at", Double),
-        Column("fruitless_attempts", Integer, nullable=False, default=0),
-        Column("ray_job_id", Text),
-        Column("needs_follower", Boolean, nullable=False, default=False, index=True),
-        CheckConstraint(f"status IN ({statuses})", name="status"),
-    ]
+
+    __abstract__ = True
+
+    number: Mapped[int] = mapped_column(_SERIAL, primary_key=True)
+    """The order of submission."""
+    id: Mapped[str] = mapped_column(unique=True)
+    name: Mapped[str]
+    status: Mapped[Status]
+    status_reason: Mapped[str | None]
+    """A sentence for people. No decision depends on its words."""
+    owner: Mapped[str]
+    priority: Mapped[int]
+    spec: Mapped[Document]
+    created_at: Mapped[float]
+    started_at: Mapped[float | None]
+    finished_at: Mapped[float | None]
+    attempts_without_progress: Mapped[int] = mapped_column(insert_default=0)
+    """Attempts since an experiment's last checkpoint, or drivers since a sweep's last result."""
+    ray_job_id: Mapped[str | None]
+    needs_follower: Mapped[bool] = mapped_column(insert_default=False, index=True)
 
 
-sweeps = Table(
-    "sweeps",
-    metadata,
-    *_work(),
-    Column("takes_trials", Boolean, nullable=False, default=False),  # TPE may add more
-    Column("nodes", Document, nullable=False),  # the cluster's, at submission
-    Column("followed", Integer, nullable=False, default=0),  # the last trial that Tune took up
-    Column("search_ended", Boolean, nullable=False, default=False),
-    Column("deleted", Boolean, nullable=False, server_default=false()),  # while its rows go
-    Column("paused_at", Double),
-    Column("paused_seconds", Double, nullable=False, default=0),
-    sqlite_autoincrement=True,
-)
+class SweepRow(WorkRow):
+    __tablename__ = "sweeps"
+    __table_args__ = (CheckConstraint(_KNOWN_STATUS, "status"), {"sqlite_autoincrement": True})
 
-trials = Table(
-    "trials",
-    metadata,
-    Column("id", Serial, primary_key=True),
-    Column("sweep_id", ForeignKey("sweeps.id", ondelete="CASCADE"), nullable=False),
-    Column("number", Integer, nullable=False),
-    Column("role", Text, nullable=False),  # baseline, search or confirmation
-    Column("phase", Text, nullable=False),  # planned, open or ended
-    Column("point", Document),
-    Column("params", Document, nullable=False),
-    Column("spec", Document, nullable=False),
-    Column("key", Text, nullable=False),
-    Column("cleared", Integer, nullable=False, default=0),  # the last rung at which it was judged
-    Column("score", Double),
-    Column("standing", Text),
-    UniqueConstraint("sweep_id", "number"),
-)
+    takes_trials: Mapped[bool] = mapped_column(insert_default=False)
+    """Whether TPE may add more trials."""
+    nodes: Mapped[Nodes]
+    """The cluster's nodes when it was submitted."""
+    last_followed_trial: Mapped[int] = mapped_column(insert_default=0)
+    """The number of the last trial that Tune has taken up."""
+    search_ended: Mapped[bool] = mapped_column(insert_default=False)
+    deleted: Mapped[bool] = mapped_column(server_default=false())
+    """Hides it while its experiments are being removed."""
+    paused_at: Mapped[float | None]
+    paused_seconds: Mapped[float] = mapped_column(insert_default=0)
 
-# The fields that the history is most often searched by are copied to columns, for its index.
-COPIES: dict[tuple[str | int, ...], str] = {
+
+class TrialRow(Row):
+    """One configuration of a sweep."""
+
+    __tablename__ = "trials"
+    __table_args__ = (UniqueConstraint("sweep_id", "number"),)
+
+    id: Mapped[int] = mapped_column(_SERIAL, primary_key=True)
+    sweep_id: Mapped[str] = mapped_column(ForeignKey("sweeps.id", ondelete="CASCADE"))
+    number: Mapped[int]
+    role: Mapped[Role]
+    phase: Mapped[Phase]
+    point: Mapped[Document | None]
+    params: Mapped[Document]
+    spec: Mapped[Document]
+    key: Mapped[str]
+    judged_epoch: Mapped[int] = mapped_column(insert_default=0)
+    """The last rung at which ASHA judged it."""
+    score: Mapped[float | None]
+    standing: Mapped[str | None]
+
+
+COPIED_FIELDS: Mapping[tuple[str | int, ...], str] = {
     ("spec", "dataset", "name"): "dataset",
     ("spec", "model", "name"): "model",
     ("spec", "dropout", "method"): "method",
     ("spec", "dropout", "samples"): "samples",
-    ("summary", "train_error"): "train_error",
-    ("summary", "val_error"): "val_error",
-    ("summary", "test_error"): "test_error",
 }
+"""The fields of a spec that are searched most often, and the indexed columns that copy them."""
 
 
-def copies(values: Mapping[str, Any]) -> dict[str, Any]:
-    """The columns that copy fields of the documents among these values."""
-    return {name: value_at(values, keys) for keys, name in COPIES.items() if keys[0] in values}
+def _copied(column: str) -> Any:
+    """A column that an insert fills in from the spec."""
+    [keys] = (keys for keys, name in COPIED_FIELDS.items() if name == column)
+    return mapped_column(insert_default=lambda row: value_at(row.get_current_parameters(), keys))
 
 
-def _copy(name: str, type_: Any) -> Column[Any]:
-    return Column(name, type_, default=lambda row: copies(row.get_current_parameters()).get(name))
+class ExperimentRow(WorkRow):
+    __tablename__ = "experiments"
+    __table_args__ = (
+        CheckConstraint(_KNOWN_STATUS, "status"),
+        CheckConstraint("status != 'running' OR lease IS NOT NULL", "lease"),
+        Index(
+            "ix_experiments_history",
+            *("created_at", "number", "status", "started_at", "finished_at"),
+            *COPIED_FIELDS.values(),
+        ),
+        {"sqlite_autoincrement": True},
+    )
+
+    sweep_id: Mapped[str | None] = mapped_column(
+        ForeignKey("sweeps.id", ondelete="CASCADE"), index=True
+    )
+    trial_id: Mapped[int | None] = mapped_column(
+        _SERIAL, ForeignKey("trials.id", ondelete="CASCADE"), index=True
+    )
+    forked_from: Mapped[str | None]
+    workers: Mapped[int]
+    cpus: Mapped[int]
+    gpus: Mapped[float]
+    gpus_by_default: Mapped[bool] = mapped_column(server_default=false())
+    """The spec left `gpus_per_worker` open, so a worker whose GPU is unusable may take the CPU."""
+    fits: Mapped[bool]
+    """Whether the nodes that the cluster has now can hold it."""
+    attempt: Mapped[int] = mapped_column(insert_default=0)
+    runner_id: Mapped[str | None]
+    lease: Mapped[str | None]
+    lease_expires_at: Mapped[float | None]
+    report_sequence: Mapped[int] = mapped_column(insert_default=0)
+    stop_as: Mapped[Status | None]
+    """The status that it takes once its runner has stopped."""
+    stop_by: Mapped[float | None]
+    paused_by_asha: Mapped[bool] = mapped_column(server_default=false())
+    """It is paused or pausing at a rung, and ASHA resumes it once its trial has been judged."""
+    step: Mapped[int] = mapped_column(BigInteger, insert_default=0)
+    total_steps: Mapped[int | None] = mapped_column(BigInteger)
+    checkpoint: Mapped[Document | None]
+    model_key: Mapped[str | None]
+    summary: Mapped[Document | None]
+    environment: Mapped[Document | None]
+    data: Mapped[Document | None]
+    dataset: Mapped[str | None] = _copied("dataset")
+    model: Mapped[str | None] = _copied("model")
+    method: Mapped[str | None] = _copied("method")
+    samples: Mapped[int | None] = _copied("samples")
 
 
-experiments = Table(
-    "experiments",
-    metadata,
-    *_work(),
-    Column("sweep_id", ForeignKey("sweeps.id", ondelete="CASCADE"), index=True),
-    Column("trial_id", ForeignKey("trials.id", ondelete="CASCADE"), index=True),
-    Column("forked_from", Text),
-    Column("workers", Integer, nullable=False),
-    Column("cpus", Integer, nullable=False),
-    Column("gpus", Double, nullable=False),
-    Column("fits", Boolean, nullable=False),  # on the nodes that the cluster has now
-    Column("attempt", Integer, nullable=False, default=0),
-    Column("runner_id", Text),
-    Column("lease", Text),
-    Column("lease_expires_at", Double),
-    Column("report_sequence", Integer, nullable=False, default=0),
-    Column("stop_as", Text),  # the status to take once the runner has stopped
-    Column("stop_by", Double),
-    Column("step", BigInteger, nullable=False, default=0),
-    Column("total_steps", BigInteger),
-    Column("checkpoint", Document),
-    Column("model_key", Text),
-    Column("summary", Document),
-    Column("environment", Document),
-    *(_copy(name, Text) for name in ("dataset", "model", "method")),
-    _copy("samples", Integer),
-    *(_copy(name, Double) for name in ("train_error", "val_error", "test_error")),
-    Column("data", Document),
-    # The spec left `gpus_per_worker` open, so a worker whose GPU is unusable may take the CPU.
-    Column("gpus_by_default", Boolean, nullable=False, server_default=false()),
-    CheckConstraint("status != 'running' OR lease IS NOT NULL", name="lease"),
-    sqlite_autoincrement=True,
-)
 Index(
     "ix_experiments_queue",
-    experiments.c.status,
-    experiments.c.priority.desc(),
-    experiments.c.number,
-)
-Index(
-    "ix_experiments_history",
-    *experiments.c["created_at", "number", "status", "started_at", "finished_at", *COPIES.values()],
+    ExperimentRow.status,
+    ExperimentRow.priority.desc(),
+    ExperimentRow.number,
 )
 
-metrics = Table(
-    "metrics",
-    metadata,
-    Column("experiment_id", ForeignKey("experiments.id", ondelete="CASCADE"), primary_key=True),
-    Column("epoch", Integer, primary_key=True),
-    Column("step", BigInteger, nullable=False),
-    Column("train_loss", Double, nullable=False),
-    Column("train_error", Double, nullable=False),
-    Column("val_loss", Double),
-    Column("val_error", Double),
-    Column("lr", Double, nullable=False),
-    Column("rho", Double),
-    Column("seconds", Double, nullable=False),
-    Column("images_per_second", Double, nullable=False),
-)
 
-logs = Table(
-    "logs",
-    metadata,
-    Column("number", Serial, primary_key=True),
-    Column("work_id", Text, nullable=False),
-    Column("at", Double, nullable=False),
-    Column("text", Text, nullable=False),
-    Index(None, "work_id", "number"),
-)
+class EpochRow(Row):
+    __tablename__ = "epochs"
 
-idempotency_keys = Table(
-    "idempotency_keys",
-    metadata,
-    Column("owner", Text, primary_key=True),
-    Column("key", Text, primary_key=True),
-    Column("digest", Text, nullable=False),
-    Column("work_id", Text, nullable=False, index=True),
-)
+    experiment_id: Mapped[str] = mapped_column(
+        ForeignKey("experiments.id", ondelete="CASCADE"), primary_key=True
+    )
+    epoch: Mapped[int] = mapped_column(primary_key=True)
+    step: Mapped[int] = mapped_column(BigInteger)
+    lr: Mapped[float]
+    seconds: Mapped[float]
+    images_per_second: Mapped[float]
+    metrics: Mapped[dict[str, float]] = mapped_column(_JSON)
+    """`EpochMetrics.values`, without those that are null."""
 
-tokens = Table(
-    "tokens",
-    metadata,
-    Column("name", Text, primary_key=True),
-    Column("digest", Text, nullable=False, unique=True),
-    Column("created_at", Double, nullable=False),
-    Column("revoked_at", Double),
-)
 
-sessions = Table(
-    "sessions",
-    metadata,
-    Column("digest", Text, primary_key=True),
-    Column("token_digest", Text, nullable=False),
-    Column("expires_at", Double, nullable=False),
-)
+class SummaryValueRow(Row):
+    """A copy of one metric in an experiment's summary, by which the history is searched."""
 
-# The Ray Jobs that should be alive. A row goes when its Job has ended.
-jobs = Table(
-    "jobs",
-    metadata,
-    Column("id", Text, primary_key=True),
-    Column("kind", Text, nullable=False),
-    Column("work_id", Text),
-    Column("workers", Integer),
-    Column("cpus", Integer),
-    Column("gpus", Double),
-    Column("digest", Text, nullable=False, unique=True),
-    Column("created_at", Double, nullable=False),
-    Column("seen_at", Double),
-    Column("worked_at", Double),
-    Column("retired_at", Double),
-    Column("fault", Text),
-    Column("storage_fault", Text),  # why a runner can't write to the storage, while it can't
-)
+    __tablename__ = "summary_values"
+    __table_args__ = (
+        Index("ix_summary_values_order", "name", "value", "experiment_number"),
+        {"sqlite_with_rowid": False},
+    )
 
-# One row: who dispatches, and what that dispatcher last saw of Ray.
-cluster = Table(
-    "cluster",
-    metadata,
-    Column("id", Integer, primary_key=True, autoincrement=False),
-    Column("dispatcher", Text),
-    Column("dispatched_at", Double),
-    Column("nodes", Document),
-    Column("head_id", Text),
-    Column("ray_seen_at", Double),
-    Column("dashboard_url", Text),
-    Column("storage_fault", Text),  # why the storage can't be written, for as long as it can't
-)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    experiment_number: Mapped[int] = mapped_column(
+        _SERIAL, ForeignKey("experiments.number", ondelete="CASCADE"), primary_key=True, index=True
+    )
+    value: Mapped[float]
+
+
+class LogRow(Row):
+    __tablename__ = "logs"
+    __table_args__ = (Index(None, "work_id", "number"),)
+
+    number: Mapped[int] = mapped_column(_SERIAL, primary_key=True)
+    work_id: Mapped[str]
+    at: Mapped[float]
+    text: Mapped[str]
+
+
+class IdempotencyKeyRow(Row):
+    __tablename__ = "idempotency_keys"
+
+    owner: Mapped[str] = mapped_column(primary_key=True)
+    key: Mapped[str] = mapped_column(primary_key=True)
+    digest: Mapped[str]
+    work_id: Mapped[str] = mapped_column(index=True)
+
+
+class TokenRow(Row):
+    __tablename__ = "tokens"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    digest: Mapped[str] = mapped_column(unique=True)
+    created_at: Mapped[float]
+    revoked_at: Mapped[float | None]
+
+
+class SessionRow(Row):
+    __tablename__ = "sessions"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    token_digest: Mapped[str]
+    expires_at: Mapped[float]
+
+
+class JobRow(Row):
+    """A Ray Job that should be alive. The row is removed when the Job has ended."""
+
+    __tablename__ = "jobs"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    kind: Mapped[JobKind]
+    work_id: Mapped[str | None]
+    """The sweep that a driver drives, or the work that a follower shows."""
+    workers: Mapped[int | None]
+    cpus: Mapped[int | None]
+    gpus: Mapped[float | None]
+    digest: Mapped[str] = mapped_column(unique=True)
+    created_at: Mapped[float]
+    seen_at: Mapped[float | None]
+    worked_at: Mapped[float | None]
+    retired_at: Mapped[float | None]
+    fault: Mapped[str | None]
+    storage_fault: Mapped[str | None]
+    """Why a runner can't write to the storage, for as long as it can't."""
+
+
+class ClusterRow(Row):
+    """The table's only row: who dispatches, and what that dispatcher last saw of Ray."""
+
+    __tablename__ = "cluster"
+
+    id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    dispatcher: Mapped[str | None]
+    dispatched_at: Mapped[float | None]
+    nodes: Mapped[Nodes | None]
+    head_id: Mapped[str | None]
+    ray_seen_at: Mapped[float | None]
+    dashboard_url: Mapped[str | None]
+    storage_fault: Mapped[str | None]
+    """Why the dispatcher can't write to the storage, for as long as it can't."""
 
 
 class PluginRow(Row):
@@ -263,6 +323,6 @@ class PluginRow(Row):
     name: Mapped[str] = mapped_column(primary_key=True)
     file: Mapped[str]
     sha256: Mapped[str]
-    plugin: Mapped[dict[str, Any]]
+    plugin: Mapped[Document]
     """A `dropworks.plugins.description.Plugin`."""
     added_at: Mapped[float]

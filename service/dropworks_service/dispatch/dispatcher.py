@@ -16,12 +16,12 @@ from dropworks.errors import StorageError
 from dropworks.protocol import JobKind, Shape, token_key
 from dropworks_service import sweeps
 from dropworks_service.database.engine import now
+from dropworks_service.database.tables import JobRow, WorkRow
 from dropworks_service.dispatch import followers
 from dropworks_service.dispatch.launch import launch
 from dropworks_service.experiments import files
 from dropworks_service.queue import cluster, jobs, leases, order
 from dropworks_service.queue.plan import plan
-from dropworks_service.queue.states import AnyRow
 from dropworks_service.ray.api import JobState, RayApi
 from dropworks_service.service import Service
 from dropworks_service.sweeps import deletion
@@ -37,7 +37,7 @@ _BUSY_REPLAY_SECONDS = 30.0
 
 
 class _Start(NamedTuple):
-    job: AnyRow
+    job: JobRow
     token: str
     name: str
 
@@ -160,8 +160,10 @@ class Dispatcher:
             elif self._watch.fault:
                 pass  # A Job can't read its token then, which is no fault of its work.
             elif job.kind == "runner" and failed and job.seen_at is None:
-                leases.blame_start(connection, Shape.model_validate(job), cause, self._settings)
-            elif job.kind == "sweep" and failed:
+                leases.count_failed_start(
+                    connection, Shape.model_validate(job), cause, self._settings
+                )
+            elif job.kind == "sweep" and job.work_id and failed:
                 sweeps.lose_driver(connection, job.work_id, cause, self._settings.max_retries)
         if held or (failed and job.kind != "follower"):
             logger.warning("The Job %s was lost: %s", job.id, cause)
@@ -182,7 +184,7 @@ class Dispatcher:
             self._add(connection, "runner", shape=shape)
             for shape in self._plan_runners(connection, seen)
         ]
-        driven = [job.work_id for job in alive if job.kind == "sweep"]
+        driven = [job.work_id for job in alive if job.kind == "sweep" and job.work_id]
         for sweep in sweeps.undriven(connection, driven):
             starts.append(self._add(connection, "sweep", sweep))
 
@@ -218,7 +220,7 @@ class Dispatcher:
     def _add(
         connection: Connection,
         kind: JobKind,
-        work: AnyRow | None = None,
+        work: WorkRow | None = None,
         shape: Shape | None = None,
     ) -> _Start:
         job, token = jobs.add(connection, kind, work=work, shape=shape)

@@ -5,12 +5,12 @@ import sys
 from pathlib import Path
 
 from dropworks.protocol import JOB_VARIABLE, JobConfig, Shape
-from dropworks_service.queue.states import AnyRow
+from dropworks_service.database.tables import JobRow
 from dropworks_service.ray.api import RayApi
 from dropworks_service.service import Service
 
 
-def launch(service: Service, ray: RayApi, job: AnyRow, name: str) -> None:
+def launch(service: Service, ray: RayApi, job: JobRow, name: str) -> None:
     settings = service.settings
     config = JobConfig(
         id=job.id,

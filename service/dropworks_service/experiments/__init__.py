@@ -1,7 +1,6 @@
 """Experiments: their life cycle, their forks and their files."""
 
 from dropworks_service.experiments.lifecycle import (
-    curve,
     get,
     present,
     requeue_running,
@@ -14,7 +13,6 @@ from dropworks_service.experiments.lifecycle import (
 )
 
 __all__ = [
-    "curve",
     "get",
     "present",
     "requeue_running",

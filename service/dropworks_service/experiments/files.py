@@ -5,7 +5,7 @@ import logging
 from dropworks.protocol import attempt_folder, experiment_folder
 from dropworks.storage import Storage
 from dropworks_service.database.engine import Database
-from dropworks_service.database.tables import experiments
+from dropworks_service.database.tables import ExperimentRow
 from dropworks_service.queue import states
 
 logger = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ def prune(database: Database, storage: Storage, experiment_id: str) -> None:
 
 def _prune(database: Database, storage: Storage, experiment_id: str) -> None:
     with database.read() as connection:
-        row = states.find(connection, experiments, experiment_id)
+        row = states.find(connection, ExperimentRow, experiment_id)
     if row is None:
         storage.delete(experiment_folder(experiment_id))
         return

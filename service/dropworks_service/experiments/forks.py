@@ -1,28 +1,25 @@
 """Starting a new experiment from another's checkpoint."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from dropworks import checksums
 from dropworks.messages import shown
+from dropworks.methods import Method
 from dropworks.nested import merged, value_at, with_value
 from dropworks.protocol import attempt_folder
 from dropworks.records import Checkpoint
-from dropworks.schemas import Status
 from dropworks.spec import ExperimentSpec, Problem, SpecError
 from dropworks_service import datasets
-from dropworks_service.database import tables
+from dropworks_service.database.tables import Document, ExperimentRow
 from dropworks_service.errors import Conflict
 from dropworks_service.experiments import files, lifecycle
 from dropworks_service.experiments.idempotency import Submission
 from dropworks_service.queue import states
-from dropworks_service.queue.states import AnyRow
 from dropworks_service.service import Service
 
+# For a field outside the method, the fields whose defaults follow it.
 _DEPENDENTS = {
-    "dropout.method": [f"dropout.{name}" for name in ("schedule", "omega", "scope", "rescale")],
-    "dropout.schedule.kind": [
-        f"dropout.schedule.{name}" for name in ("offset", "rate", "period", "otherwise")
-    ],
     "model.freeze": ["optimizer.lr", "optimizer.last_lr_factor", "dropout.backbone"],
     "optimizer.name": ["optimizer.lr", "optimizer.weight_decay"],
     "optimizer.lr_schedule.kind": ["optimizer.lr_schedule.gamma", "optimizer.lr_schedule.warmup"],
@@ -30,9 +27,9 @@ _DEPENDENTS = {
 }
 
 
-def fork(service: Service, source_id: str, submission: Submission) -> AnyRow:
+def fork(service: Service, source_id: str, submission: Submission) -> ExperimentRow:
     with service.database.read() as connection:
-        if earlier := submission.earlier(connection):
+        if earlier := submission.earlier(connection, ExperimentRow):
             return earlier
         source = lifecycle.get(connection, source_id)
     if source.checkpoint is None:
@@ -44,7 +41,7 @@ def fork(service: Service, source_id: str, submission: Submission) -> AnyRow:
     datasets.check_named(service, [spec])
 
     # The fork gets a copy, so that either of the two can be deleted.
-    fork_id = states.new_id(tables.experiments)
+    fork_id = states.new_id(ExperimentRow)
     copy = start.model_copy(update={"key": f"{attempt_folder(fork_id, 0)}/start.safetensors"})
     try:
         service.storage.copy(start.key, copy.key)
@@ -52,7 +49,7 @@ def fork(service: Service, source_id: str, submission: Submission) -> AnyRow:
             checksums.check_file(file, start.key)
         with service.database.write() as connection:
 
-            def create() -> AnyRow:
+            def create() -> ExperimentRow:
                 can_grow = service.settings.cluster_can_grow
                 values = {"id": fork_id, "forked_from": source.id}
                 row = lifecycle.submit(
@@ -60,9 +57,9 @@ def fork(service: Service, source_id: str, submission: Submission) -> AnyRow:
                 )
                 return lifecycle.inherit(connection, row, copy)
 
-            return submission.once(connection, create)
+            return submission.once(connection, ExperimentRow, create)
     except FileNotFoundError:
-        if Status(source.status).active:
+        if source.status.active:
             raise Conflict(f"{start.key} was just replaced by a newer one: try again.") from None
         raise Conflict(f"{start.key} is not in the storage. {checksums.RETRAIN}") from None
     except checksums.DamagedFile as damage:
@@ -71,28 +68,36 @@ def fork(service: Service, source_id: str, submission: Submission) -> AnyRow:
         files.prune(service.database, service.storage, fork_id)
 
 
-def changed_spec(stored: dict[str, Any], changes: Any) -> ExperimentSpec:
-    """A stored spec has its defaults filled in. Those that a change outdates are found anew."""
+def changed_spec(stored: Document, changes: Any) -> ExperimentSpec:
+    """The stored spec with these changes, where defaults that a change outdates are found anew."""
     wanted, kept = merged(stored, changes), stored
-    for path, dependents in _DEPENDENTS.items():
-        if value_at(wanted, path.split(".")) != value_at(stored, path.split(".")):
-            for dependent in dependents:
-                if value_at(kept, dependent.split(".")) is not None:
-                    kept = with_value(kept, dependent, None)
-    if stored["dropout"]["method"] != (method := value_at(wanted, ["dropout", "method"])):
-        if "none" in (method, stored["dropout"]["method"]):
-            for name in ("ratios", "backbone", "views"):
-                kept = with_value(kept, f"dropout.{name}", None)
-        if method == "none":
-            kept = with_value(kept, "dropout.samples", None)
-        if stored["name"].endswith(f"-{stored['dropout']['method']}"):
-            kept = with_value(kept, "name", None)
-    if stored["dropout"]["samples"] == 1:  # with one sample, views are stored as off
-        kept = with_value(kept, "dropout.views", None)
+    for path in _outdated(ExperimentSpec.stored(stored), wanted):
+        if value_at(kept, path.split(".")) is not None:
+            kept = with_value(kept, path, None)
     return ExperimentSpec.parse(merged(kept, changes))
 
 
-def _check(source: AnyRow, spec: ExperimentSpec, start: Checkpoint) -> None:
+def _outdated(before: ExperimentSpec, wanted: Any) -> Iterator[str]:
+    """The paths of the filled-in defaults that don't carry over to the wanted spec."""
+    old, stored = before.dropout, before.model_dump(mode="json")
+    of_method = {
+        f"dropout.{path}": [f"dropout.{each}" for each in dependents]
+        for path, dependents in old.dependents.items()
+    }
+    for path, dependents in (_DEPENDENTS | of_method).items():
+        if value_at(wanted, path.split(".")) != value_at(stored, path.split(".")):
+            yield from dependents
+    if old.samples == 1:  # with one sample, views are stored as off
+        yield "dropout.views"
+    if (name := value_at(wanted, ["dropout", "method"])) != old.method:
+        new = before.available.methods().get(str(name), Method)
+        added = type(old).model_fields.keys() - Method.model_fields.keys()
+        yield from (f"dropout.{field}" for field in (*added, *old.overrides, *new.overrides))
+        if before.name == ExperimentSpec.parse(stored | {"name": None}).name:
+            yield "name"
+
+
+def _check(source: ExperimentRow, spec: ExperimentSpec, start: Checkpoint) -> None:
     before = ExperimentSpec.parse(source.spec)
     fixed = {
         "model.name": (before.model.name, spec.model.name),

@@ -1,5 +1,5 @@
 """Filtering, ordering and paging the experiments and the sweeps."""
 
-from dropworks_service.history.search import matching, numbered, page
+from dropworks_service.history.search import columns, matching, numbered, page
 
-__all__ = ["matching", "numbered", "page"]
+__all__ = ["columns", "matching", "numbered", "page"]

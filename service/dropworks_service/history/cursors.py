@@ -25,6 +25,8 @@ class Key:
     sql: Sql
     descending: bool
     is_text: bool = False
+    metric: str | None = None
+    """The name of the summary's metric that it is, if it is one."""
 
     @property
     def term(self) -> Sql:

@@ -5,18 +5,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from enum import StrEnum
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Self
 
 from pydantic import BaseModel
 from pydantic.json_schema import JsonSchemaMode
-from sqlalchemy import Table
 
 from dropworks.schemas import Experiment, Work
 from dropworks.spec import ExperimentSpec
 from dropworks.spec.space import Dimension
 from dropworks.spec.sweep import SweepSpec
-from dropworks_service.database import tables
+from dropworks_service.database.tables import SweepRow, WorkRow
 
 Schema = dict[str, Any]
 
@@ -32,7 +31,9 @@ class Kind(StrEnum):
 
 
 _KINDS = {"integer": Kind.NUMBER, "number": Kind.NUMBER, "boolean": Kind.BOOLEAN}
+ANY_KIND = Kind.NUMBER, Kind.TEXT, Kind.BOOLEAN
 _ANY_KEY = "*"
+_EXPORTED_WHOLE = "environment.versions", "spec.plugins", "spec.base", "spec.space", "spec.baseline"
 
 
 @dataclass(frozen=True)
@@ -48,49 +49,61 @@ class Field:
         return replace(self, keys=(*self.keys, key), is_list=False)
 
 
-def find(table: Table, path: str) -> Field | None:
-    """The field at a dotted path. A list's item is `ratios[0]` or `ratios.0`."""
-    known, path = of(table), re.sub(r"\[(\d+)\]", r".\1", path)
-    if path in known:
-        return known[path]
-    parent, _, last = path.rpartition(".")
-    if parent in known and known[parent].is_list and last.isdigit():
-        return known[parent].below(int(last)) if len(last) < 6 else None
-    if entry := known.get(f"{parent}.{_ANY_KEY}"):
-        return replace(entry, keys=(*entry.keys[:-1], last))
-    return None
+@dataclass(frozen=True)
+class Fields:
+    """The fields of a table."""
+
+    table: type[WorkRow]
+    added: frozenset[str] = frozenset()
+    """The names that plugins' methods add to the `dropout` section."""
+
+    @property
+    def by_path(self) -> dict[str, Field]:
+        return _by_path(self)
+
+    def find(self, path: str) -> Field | None:
+        """The field at a dotted path. A list's item is `ratios[0]` or `ratios.0`."""
+        known, path = self.by_path, re.sub(r"\[(\d+)\]", r".\1", path)
+        if path in known:
+            return known[path]
+        parent, _, last = path.rpartition(".")
+        if parent in known and known[parent].is_list and last.isdigit():
+            return known[parent].below(int(last)) if len(last) < 6 else None
+        if entry := known.get(f"{parent}.{_ANY_KEY}"):
+            return replace(entry, keys=(*entry.keys[:-1], last))
+        return None
+
+    def advice(self, path: str) -> str:
+        """What was probably meant by a path that is no field. Often its start was left out."""
+        endings: dict[str, str] = {}
+        for known in sorted(self.by_path, key=lambda known: known.count(".")):
+            parts = known.split(".")
+            for start in range(len(parts)):
+                endings.setdefault(".".join(parts[start:]), known)
+        if nearest := get_close_matches(path.lower()[:100], endings, n=1):
+            return f"did you mean {endings[nearest[0]]!r}?"
+        return f"start with one of {', '.join(each for each in self.by_path if '.' not in each)}"
+
+    def columns(self) -> dict[str, tuple[str | int, ...]]:
+        """The keys of the fields that an export has as columns, by their paths."""
+        return {
+            path: field.keys
+            for path, field in self.by_path.items()
+            if path in _EXPORTED_WHOLE
+            or (field.kinds and path != "tags" and not path.startswith(_EXPORTED_WHOLE))
+        }
 
 
-def advice(table: Table, path: str) -> str:
-    """What was probably meant by a path that is no field. Often its start was left out."""
-    endings: dict[str, str] = {}
-    for known in sorted(of(table), key=lambda known: known.count(".")):
-        parts = known.split(".")
-        for start in range(len(parts)):
-            endings.setdefault(".".join(parts[start:]), known)
-    if nearest := get_close_matches(path.lower()[:100], endings, n=1):
-        return f"did you mean {endings[nearest[0]]!r}?"
-    return f"start with one of {', '.join(known for known in of(table) if '.' not in known)}"
-
-
-def columns(table: Table) -> dict[str, tuple[str | int, ...]]:
-    """The keys of the fields that make a table of the history. Each value is in one of them."""
-    whole = ("environment.versions", "spec.base", "spec.space", "spec.baseline")
-    return {
-        path: field.keys
-        for path, field in of(table).items()
-        if path in whole or (field.kinds and path != "tags" and not path.startswith(whole))
-    }
-
-
-@cache
-def of(table: Table) -> dict[str, Field]:
-    is_sweeps = table is tables.sweeps
-    found = [field for field in _read(Work if is_sweeps else Experiment) if _stored(table, field)]
+@lru_cache(maxsize=8)
+def _by_path(fields: Fields) -> dict[str, Field]:
+    is_sweeps = fields.table is SweepRow
+    added = [Field(("dropout", name), ANY_KIND) for name in sorted(fields.added)]
+    shown = _read(Work if is_sweeps else Experiment)
+    found = [field for field in shown if str(field.keys[0]) in fields.table.__table__.c]
     found += _read(SweepSpec if is_sweeps else ExperimentSpec, "spec")
-    if is_sweeps:  # these hold experiments' fields as they were written, by paths with dots
+    if is_sweeps:  # its spec holds experiments' fields as they were written, by paths with dots
         dimension = _read(Dimension)
-        for field in _read(ExperimentSpec, mode="validation"):
+        for field in (*_read(ExperimentSpec, mode="validation"), *added):
             path = _path(field)
             found += [
                 replace(field, keys=("spec", "base", *field.keys)),
@@ -98,18 +111,17 @@ def of(table: Table) -> dict[str, Field]:
                 Field(("spec", "space", path), ()),
                 *(replace(each, keys=("spec", "space", path, *each.keys)) for each in dimension),
             ]
+    else:
+        found += (replace(field, keys=("spec", *field.keys)) for field in added)
     known = {_path(field): field for field in found}
     return known | {"tags": known["spec.tags"]}
-
-
-def _stored(table: Table, field: Field) -> bool:
-    return str(field.keys[0]) in table.c
 
 
 def _path(field: Field) -> str:
     return ".".join(map(str, field.keys))
 
 
+@cache
 def _read(
     model: type[BaseModel], *keys: str, mode: JsonSchemaMode = "serialization"
 ) -> list[Field]:
@@ -139,7 +151,7 @@ def _read(
 
 def _kinds(options: list[Schema]) -> tuple[Kind, ...]:
     if options == [{}]:
-        return Kind.NUMBER, Kind.TEXT, Kind.BOOLEAN
+        return ANY_KIND
     found = {_KINDS.get(option["type"]) for option in options}
     for option in options:
         if option.get("format") == "date-time":

@@ -12,19 +12,19 @@ from lark import Token, Tree
 from sqlalchemy import and_, case, exists, false, func, not_, or_, true
 
 from dropworks.messages import suggest
-from dropworks_service.database import tables
-from dropworks_service.history import fields
+from dropworks_service.database.tables import SweepRow
 from dropworks_service.history.cursors import Key
 from dropworks_service.history.fields import Field, Kind
 from dropworks_service.history.grammar import Clause
-from dropworks_service.history.values import Source, Sql, Value
+from dropworks_service.history.values import Source, Sql, Value, metric_name
 
 MAX_DEPTH = 12
 MAX_CONDITIONS = 64
 MAX_PATTERN = 250
 MAX_ORDER_FIELDS = 8
 
-_SORTED_LENGTH = 200  # of text without a limit of its own, so that a page's token has one
+# Unbounded text is ordered by this many characters, since a page's token has to hold them.
+_SORTED_LENGTH = 200
 _INEQUALITIES: dict[str, Callable[[Sql, Sql], Sql]] = {
     "<": operator.lt,
     "<=": operator.le,
@@ -57,9 +57,9 @@ def order(source: Source, text: str) -> list[Key]:
         descending = any(each.type == "DESC" for each in direction)
         for kind in field.kinds:
             sql = source.value(field).read(kind)
-            if kind is Kind.TEXT and (path == "status_reason" or source.table is tables.sweeps):
+            if kind is Kind.TEXT and (path == "status_reason" or source.table is SweepRow):
                 sql = func.substr(sql, 1, _SORTED_LENGTH)
-            keys.append(Key(sql, descending, is_text=kind is Kind.TEXT))
+            keys.append(Key(sql, descending, kind is Kind.TEXT, metric_name(field)))
     return keys
 
 
@@ -68,16 +68,18 @@ def _parts(tree: Tree[Token]) -> list[Any]:
 
 
 def _field(source: Source, clause: Clause, path: Token) -> Field:
-    if (field := fields.find(source.table, path)) is None:
-        advice = fields.advice(source.table, path)
-        clause.fail(path, f"{path[:100]} is not a field of {source.table.name}: {advice}")
+    if (field := source.fields.find(path)) is None:
+        table, advice = source.table.__tablename__, source.fields.advice(path)
+        clause.fail(path, f"{path[:100]} is not a field of {table}: {advice}")
     return field
 
 
 def _needs_values(source: Source, clause: Clause, path: Token, field: Field) -> None:
     if not field.kinds:
-        inner = next(known for known in fields.of(source.table) if known.startswith(f"{path}."))
-        clause.fail(path, f"{path} is a section: name a field in it, such as {inner}")
+        for inner in source.fields.by_path:
+            if inner.startswith(f"{path}."):
+                clause.fail(path, f"{path} is a section: name a field in it, such as {inner}")
+        clause.fail(path, f"{path} holds records, which can only be tested with `is null`")
 
 
 def _unquoted(token: Token) -> str:
@@ -126,7 +128,9 @@ class _Filter:
                 self._clause.fail(path, f"{path} is not text: compare it with {field.kinds[0]}")
             if len(pattern := _unquoted(given[0])) > MAX_PATTERN:
                 self._clause.fail(given[0], f"a pattern has at most {MAX_PATTERN} characters")
-            return self._holds(path, field, lambda v: _settled(field, v, v.is_like(pattern)))
+            return self._holds(
+                path, field, lambda v: _false_for_other_kinds(field, v, v.is_like(pattern))
+            )
         return self._compare(path, field, sign, given)
 
     def _holds(self, path: Token, field: Field, test: Callable[[Value], Sql]) -> Sql:
@@ -150,7 +154,7 @@ class _Filter:
 
         def test(value: Value) -> Sql:
             tests = (_comparison(value, kind, sign, each) for kind, each in by_kind.items())
-            return _settled(field, value, or_(*tests))
+            return _false_for_other_kinds(field, value, or_(*tests))
 
         return self._holds(path, field, test)
 
@@ -193,8 +197,8 @@ def _comparison(value: Value, kind: Kind, sign: str, literals: Sequence[Any]) ->
     return value.is_in(kind, literals)
 
 
-def _settled(field: Field, value: Value, test: Sql) -> Sql:
-    """A value of another kind is there, so it fails a test, and passes the test's negation."""
+def _false_for_other_kinds(field: Field, value: Value, test: Sql) -> Sql:
+    """A value of another kind is not missing, so its test is false and not null."""
     if len(field.kinds) == 1:
         return test
     return func.coalesce(test, case((not_(value.is_null()), false())))

@@ -1,65 +1,130 @@
 """Experiments or sweeps, filtered and ordered.
 
-A search reads keys only, and one narrow index holds those of the common fields. Whole rows are
-read afterwards, for the results alone.
+A search reads keys only. One narrow index holds those of the common fields, and the table
+`summary_values` holds the metrics. Whole rows are read afterwards, for the results alone.
 """
 
+import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Select, Table, func, select
+from sqlalchemy import Connection, Row, Select, func, select
 
 from dropworks.schemas import ExportQuery, HistoryQuery, Selection
+from dropworks_service.database import rows
+from dropworks_service.database.tables import ExperimentRow, PluginRow, SummaryValueRow, WorkRow
 from dropworks_service.history import filters
 from dropworks_service.history.cursors import Cursor, Key
+from dropworks_service.history.fields import ANY_KIND, Field, Fields
 from dropworks_service.history.values import Source
 from dropworks_service.queue import states
-from dropworks_service.queue.states import AnyRow
+
+W = TypeVar("W", bound=WorkRow)
+KeysQuery = Select[*tuple[Any, ...]]
+
+CANDIDATES_FOR_EACH_ROW = 30
+"""How many of the experiments with the best values are tried first, for each row of a page."""
 
 
-def page(
-    connection: Connection, table: Table, query: HistoryQuery
-) -> tuple[list[AnyRow], str | None]:
+def page(connection: Connection, table: type[W], query: HistoryQuery) -> tuple[list[W], str | None]:
     """The rows of one page, and the token for the next."""
     search, keys = _search(connection, table, query)
-    identity = repr(
-        [table.name, *((text or "").strip() for text in (query.filter, query.order_by))]
-    )
-    if query.page_token:
-        cursor = Cursor.read(query.page_token, identity, keys)
+    texts = ((text or "").strip() for text in (query.filter, query.order_by))
+    identity = repr([table.__tablename__, *texts])
+    cursor = Cursor.read(query.page_token, identity, keys) if query.page_token else None
+    if cursor:
         newest = cursor.newest
-        # The sum keeps the planner from walking the table's wide rows by their number.
-        search = search.where(cursor.rest(keys), table.c.number + 0 <= newest)
+        # Adding zero keeps the planner from walking the table's wide rows by their number.
+        search = search.where(cursor.rest(keys), table.number + 0 <= newest)
     else:
-        newest = connection.scalar(select(func.max(table.c.number))) or 0
-    found = connection.execute(search.limit(query.page_size + 1)).all()
-    rows = numbered(connection, table, [each[-1] for each in found[: query.page_size]])
-    if len(found) <= query.page_size:
-        return rows, None
-    return rows, Cursor(newest=newest, values=list(found[-2])).token(identity)
+        newest = connection.scalar(select(func.max(table.number))) or 0
+    wanted = query.page_size + 1
+    found = _among_the_best(connection, search, keys[0], cursor, wanted)
+    found = found or connection.execute(search.limit(wanted)).all()
+    shown = numbered(connection, table, [each[-1] for each in found[: query.page_size]])
+    if len(found) < wanted:
+        return shown, None
+    return shown, Cursor(newest=newest, values=list(found[-2])).token(identity)
 
 
-def matching(connection: Connection, table: Table, query: ExportQuery) -> Sequence[int]:
+def _among_the_best(
+    connection: Connection, search: KeysQuery, first: Key, cursor: Cursor | None, wanted: int
+) -> Sequence[Row[*tuple[Any, ...]]]:
+    """A page that is ordered by a metric, if the next best values of that metric fill it.
+
+    A filter that many experiments pass is answered here, without a scan. One that few pass makes
+    the scan quick, because the metric is looked up for those few alone.
+    """
+    if first.metric is None or (cursor and cursor.values[0] is None):
+        return []
+    value = SummaryValueRow.value
+    best = select(SummaryValueRow.experiment_number, value)
+    best = best.where(SummaryValueRow.name == first.metric)
+    if cursor:
+        best = best.where(
+            value <= cursor.values[0] if first.descending else value >= cursor.values[0]
+        )
+    best = best.order_by(value.desc() if first.descending else value)
+    candidates = best.limit(wanted * CANDIDATES_FOR_EACH_ROW).subquery()
+    extreme = func.min if first.descending else func.max
+    worst = connection.scalar(select(extreme(candidates.c.value)))
+    among = ExperimentRow.number.in_(select(candidates.c.experiment_number))
+    found = connection.execute(search.where(among).limit(wanted)).all()
+    # Experiments that are no candidates may tie with the worst one, and come before it.
+    return found if len(found) == wanted and found[-1][0] != worst else []
+
+
+def matching(connection: Connection, table: type[WorkRow], query: ExportQuery) -> Sequence[int]:
     """The numbers of the rows that match, in order."""
     search, _ = _search(connection, table, query)
-    return connection.scalars(search.with_only_columns(table.c.number).limit(query.limit)).all()
+    return connection.scalars(search.with_only_columns(table.number).limit(query.limit)).all()
 
 
-def numbered(connection: Connection, table: Table, numbers: Sequence[int]) -> list[AnyRow]:
+def numbered(connection: Connection, table: type[W], numbers: Sequence[int]) -> list[W]:
     """Those of the rows that still exist, in the order given."""
-    found = connection.execute(select(table).where(table.c.number.in_(numbers)))
-    rows = {row.number: row for row in found.all()}
-    return [rows[number] for number in numbers if number in rows]
+    found = rows.every(connection, select(table).where(table.number.in_(numbers)))
+    by_number = {row.number: row for row in found}
+    return [by_number[number] for number in numbers if number in by_number]
+
+
+def columns(connection: Connection, table: type[WorkRow]) -> dict[str, tuple[str | int, ...]]:
+    """The keys of the fields that an export has as columns, by their paths."""
+    return Fields(table, _fields_of_plugins(connection)).columns()
 
 
 def _search(
-    connection: Connection, table: Table, query: Selection
-) -> tuple[Select[*tuple[Any, ...]], list[Key]]:
+    connection: Connection, table: type[WorkRow], query: Selection
+) -> tuple[KeysQuery, list[Key]]:
     """The statement that selects the order's keys, of which the last is the row's number."""
-    source = Source(table, is_sqlite=connection.dialect.name == "sqlite")
+    fields = _fields_for(connection, table, f"{query.filter} {query.order_by}")
+    source = Source(fields, is_sqlite=connection.dialect.name == "sqlite")
     matches = filters.condition(source, query.filter or "")
-    keys = filters.order(source, query.order_by or "") or [Key(table.c.created_at, descending=True)]
-    keys.append(Key(table.c.number, keys[-1].descending))
-    search = select(*(key.sql.label(None) for key in keys)).select_from(table).where(matches)
-    search = search.where(states.visible(table))
+    newest_first = [Key(table.__table__.c.created_at, descending=True)]
+    keys = filters.order(source, query.order_by or "") or newest_first
+    keys.append(Key(table.__table__.c.number, keys[-1].descending))
+    search = select(*(key.sql.label(None) for key in keys)).select_from(source.joined())
+    search = search.where(matches, states.visible(table))
     return search.order_by(*(key.term for key in keys)), keys
+
+
+def _fields_for(connection: Connection, table: type[WorkRow], text: str) -> Fields:
+    """The table's fields, with the plugins' where the text names others than the built-in ones."""
+    built_in = Fields(ExperimentRow)
+    named = dict.fromkeys(re.findall(r"dropout\.([A-Za-z_]\w*)", text, re.ASCII))
+    if not named:
+        return Fields(table)
+    added = _fields_of_plugins(connection)
+    for name in named:
+        if name not in added and not built_in.find(f"spec.dropout.{name}"):
+            # Experiments outlive their plugin, and the version of it that had this field.
+            source = Source(built_in, is_sqlite=connection.dialect.name == "sqlite")
+            value = source.value(Field(("spec", "dropout", name), ANY_KIND))
+            if not connection.scalar(select(ExperimentRow.id).where(~value.is_null()).limit(1)):
+                break  # each such look reads every row, and the filter is about to be refused
+            added |= {name}
+    return Fields(table, added)
+
+
+def _fields_of_plugins(connection: Connection) -> frozenset[str]:
+    methods = connection.scalars(select(PluginRow.plugin).where(PluginRow.kind == "method"))
+    return frozenset(name for method in methods for name in method["settings"])

@@ -1,15 +1,26 @@
-"""A field's value in SQL. All that the two engines would do differently is made alike here."""
+"""A field's value in SQL. The differences between SQLite and PostgreSQL are evened out here."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Double, Table, Text, case, cast, func, literal, literal_column
+from sqlalchemy import (
+    ColumnElement,
+    Double,
+    FromClause,
+    Text,
+    and_,
+    case,
+    cast,
+    func,
+    literal,
+    literal_column,
+)
 from sqlalchemy.dialects.postgresql import JSONPATH
 
-from dropworks_service.database import tables
-from dropworks_service.history.fields import Field, Kind
+from dropworks.records import Summary
+from dropworks_service.database.tables import COPIED_FIELDS, ExperimentRow, SummaryValueRow
+from dropworks_service.history.fields import Field, Fields, Kind
 
 Sql = ColumnElement[Any]
 
@@ -73,7 +84,7 @@ class _SqliteJson(Value):
         return case((self._type.in_(types.get(kind, ["text"])), self.stored))
 
     def bind(self, given: float | str) -> Sql:
-        # SQLite may read a number's last bit wrongly, so it has to read both sides.
+        # SQLite may parse a JSON number one bit off. Parsing the given one too keeps them equal.
         return literal(given) if isinstance(given, str) else cast(literal(repr(given)), Double)
 
 
@@ -93,22 +104,31 @@ class _PostgresqlJson(Value):
         return value if self._type is None else case((self._type == type_, value))
 
 
-@dataclass(frozen=True)
 class Source:
-    """A table on one of the engines."""
+    """What one search reads: a table on one of the engines, and the metrics that it names."""
 
-    table: Table
-    is_sqlite: bool
+    def __init__(self, fields: Fields, *, is_sqlite: bool) -> None:
+        self.fields, self.table, self.is_sqlite = fields, fields.table, is_sqlite
+        self._metrics: dict[str, FromClause] = {}
+
+    def joined(self) -> FromClause:
+        """The table with each metric that `value` was asked for."""
+        joined: FromClause = self.table.__table__
+        for name, values in self._metrics.items():
+            matches = and_(values.c.name == name, values.c.experiment_number == self.table.number)
+            joined = joined.outerjoin(values, matches)
+        return joined
 
     def value(self, field: Field) -> Value:
         document, *keys = field.keys
-        name = tables.COPIES.get(field.keys) if self.table is tables.experiments else None
-        if name or not keys:
-            column: Sql = self.table.c[name or str(document)]
-            if document == "status":  # hides the queue's index, which leads to most of the rows
-                column = func.coalesce(column, None)
+        if metric := metric_name(field):
+            values = self._metrics.setdefault(metric, SummaryValueRow.__table__.alias())
+            return _Column(_without_index(values.c.value), is_sqlite=self.is_sqlite)
+        copy = COPIED_FIELDS.get(field.keys) if self.table is ExperimentRow else None
+        stored = self.table.__table__.c[copy or str(document)]
+        if copy or not keys:
+            column = _without_index(stored) if document == "status" else stored
             return _Column(column, is_sqlite=self.is_sqlite)
-        stored = self.table.c[str(document)]
         if self.is_sqlite:
             place = stored, _json_path(field)
             return self._json(field, func.json_extract(*place), func.json_type(*place))
@@ -118,7 +138,7 @@ class Source:
 
     def items(self, field: Field) -> tuple[Any, Value]:
         """A list as a table to select from, and the value of one of its rows."""
-        stored, path = self.table.c[str(field.keys[0])], _json_path(field)
+        stored, path = self.table.__table__.c[str(field.keys[0])], _json_path(field)
         if self.is_sqlite:
             rows = func.json_each(stored, path).table_valued("atom", "type")
             return rows, self._json(field, rows.c.atom, rows.c.type)
@@ -129,9 +149,25 @@ class Source:
 
     def _json(self, field: Field, stored: Sql, type_: Sql) -> Value:
         # A sweep keeps parts of its spec as they were written, so their types are never sure.
-        is_sure = len(field.kinds) < 2 and self.table is tables.experiments
+        is_sure = len(field.kinds) < 2 and self.table is ExperimentRow
         engine = _SqliteJson if self.is_sqlite else _PostgresqlJson
         return engine(stored, None if is_sure else type_)
+
+
+def metric_name(field: Field) -> str | None:
+    """The field's name in the table `summary_values`, if that holds it."""
+    if field.keys[0] != "summary" or len(field.keys) != 2 or field.keys[1] in Summary.model_fields:
+        return None
+    return str(field.keys[1])
+
+
+def _without_index(column: Sql) -> Sql:
+    """The column's value, in a form for which no planner uses the column's own index.
+
+    That index would lead to the experiments' wide rows one at a time, often to most of them.
+    Scanning the history's narrow index is several times quicker.
+    """
+    return func.coalesce(column, None)
 
 
 def _json_path(field: Field) -> str:

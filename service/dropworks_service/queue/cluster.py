@@ -6,8 +6,9 @@ from typing import Any
 from sqlalchemy import Connection, select, update
 
 from dropworks.schemas import Links
+from dropworks_service.database import rows
 from dropworks_service.database.engine import now
-from dropworks_service.database.tables import cluster
+from dropworks_service.database.tables import ClusterRow
 from dropworks_service.queue.capacity import Capacity, Node
 
 TERM_SECONDS = 5.0
@@ -34,14 +35,15 @@ class Seen:
 
 
 def read(connection: Connection) -> Seen:
-    row = connection.execute(select(cluster, now().label("now"))).one()
+    row = rows.one(connection, select(ClusterRow))
+    time = connection.execute(select(now())).scalar_one()
     return Seen(
-        now=row.now,
+        now=time,
         dispatcher=row.dispatcher,
-        silence=row.now - (row.dispatched_at or 0),
+        silence=time - (row.dispatched_at or 0),
         capacity=capacity_of(row.nodes or []),
         head_id=row.head_id,
-        ray_is_up=row.now - (row.ray_seen_at or 0) < _RAY_SILENCE_SECONDS,
+        ray_is_up=time - (row.ray_seen_at or 0) < _RAY_SILENCE_SECONDS,
         dashboard_url=row.dashboard_url,
         storage_fault=row.storage_fault,
     )
@@ -56,7 +58,7 @@ def nodes_of(capacity: Capacity) -> list[dict[str, int]]:
 
 
 def change(connection: Connection, **values: Any) -> None:
-    connection.execute(update(cluster).values(values))
+    connection.execute(update(ClusterRow).values(values))
 
 
 def saw_ray(connection: Connection, capacity: Capacity, head_id: str, dashboard_url: str) -> None:

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import Connection, delete, insert, select, update
@@ -9,20 +10,24 @@ from sqlalchemy import Connection, delete, insert, select, update
 from dropworks.protocol import JobKind, Shape
 from dropworks.schemas import Status
 from dropworks_service.credentials import digest, new_secret
+from dropworks_service.database import rows
 from dropworks_service.database.engine import now
-from dropworks_service.database.tables import experiments, jobs
+from dropworks_service.database.tables import ExperimentRow, JobRow, WorkRow
 from dropworks_service.queue import states
 from dropworks_service.queue.plan import Runner
-from dropworks_service.queue.states import AnyRow
 
 
 def add(
-    connection: Connection, kind: JobKind, *, work: AnyRow | None = None, shape: Shape | None = None
-) -> tuple[AnyRow, str]:
+    connection: Connection,
+    kind: JobKind,
+    *,
+    work: WorkRow | None = None,
+    shape: Shape | None = None,
+) -> tuple[JobRow, str]:
     """A new Job's row, and its token. The dashboard lists ids, so an id carries the name."""
     name = re.sub(r"[^A-Za-z0-9]+", "-", f"{work.name[:60]}-{work.id}" if work else kind).strip("-")
     token = new_secret()
-    statement = insert(jobs).values(
+    statement = insert(JobRow).values(
         id=f"{name}-{secrets.token_hex(3)}",
         kind=kind,
         work_id=work.id if work else None,
@@ -30,57 +35,58 @@ def add(
         created_at=now(),
         **(shape.model_dump() if shape else {}),
     )
-    job = connection.execute(statement.returning(jobs)).one()
+    job = rows.one(connection, statement.returning(JobRow))
     if work:
         states.change(connection, work, ray_job_id=job.id, needs_follower=False)
     return job, token
 
 
-def withdraw(connection: Connection, job: AnyRow) -> None:
+def withdraw(connection: Connection, job: JobRow) -> None:
     """Undo `add`, for a Job that was never submitted."""
     remove(connection, job.id)
     if job.work_id and (work := states.find(connection, states.table_of(job.work_id), job.work_id)):
         states.change(connection, work, ray_job_id=None, needs_follower=job.kind == "follower")
 
 
-def alive(connection: Connection) -> list[AnyRow]:
-    return list(connection.execute(select(jobs).order_by(jobs.c.created_at)))
+def alive(connection: Connection) -> Sequence[JobRow]:
+    return rows.every(connection, select(JobRow).order_by(JobRow.created_at))
 
 
-def find(connection: Connection, job_id: str) -> AnyRow | None:
-    return connection.execute(select(jobs).where(jobs.c.id == job_id)).first()
+def find(connection: Connection, job_id: str) -> JobRow | None:
+    return rows.first(connection, select(JobRow).where(JobRow.id == job_id))
 
 
-def with_token(connection: Connection, token: str) -> AnyRow | None:
-    return connection.execute(select(jobs).where(jobs.c.digest == digest(token))).first()
+def with_token(connection: Connection, token: str) -> JobRow | None:
+    return rows.first(connection, select(JobRow).where(JobRow.digest == digest(token)))
 
 
 def runners(connection: Connection) -> list[Runner]:
     """The runners that are not on their way out."""
-    working = select(experiments.c.runner_id).where(experiments.c.status == Status.RUNNING)
-    query = select(jobs, now().label("now"), jobs.c.id.in_(working).label("busy"))
-    rows = connection.execute(query.where(jobs.c.kind == "runner", jobs.c.retired_at.is_(None)))
+    working = select(ExperimentRow.runner_id).where(ExperimentRow.status == Status.RUNNING)
+    busy = set(connection.scalars(working))
+    time = connection.execute(select(now())).scalar_one()
+    query = select(JobRow).where(JobRow.kind == "runner", JobRow.retired_at.is_(None))
     return [
         Runner(
             row.id,
             Shape.model_validate(row),
-            busy=bool(row.busy),
+            busy=row.id in busy,
             ready=row.seen_at is not None,
             storage_fault=row.storage_fault,
-            idle_for=row.now - (row.worked_at or row.created_at),
+            idle_for=time - (row.worked_at or row.created_at),
         )
-        for row in rows
+        for row in rows.every(connection, query)
     ]
 
 
 def change(connection: Connection, job_id: str, **values: Any) -> None:
-    connection.execute(update(jobs).where(jobs.c.id == job_id).values(values))
+    connection.execute(update(JobRow).where(JobRow.id == job_id).values(values))
 
 
-def check_in(connection: Connection, runner_id: str, storage_fault: str | None) -> AnyRow | None:
+def check_in(connection: Connection, runner_id: str, storage_fault: str | None) -> JobRow | None:
     """Note that a runner asked for work. None if it is no longer known."""
-    statement = update(jobs).where(jobs.c.id == runner_id).returning(jobs)
-    return connection.execute(statement.values(seen_at=now(), storage_fault=storage_fault)).first()
+    statement = update(JobRow).where(JobRow.id == runner_id).returning(JobRow)
+    return rows.first(connection, statement.values(seen_at=now(), storage_fault=storage_fault))
 
 
 def storage_fault(connection: Connection) -> str | None:
@@ -90,13 +96,13 @@ def storage_fault(connection: Connection) -> str | None:
 
 def retire(connection: Connection, job_id: str, fault: str | None = None) -> None:
     """Have the dispatcher end a Job. A runner without a fault gets time to leave by itself."""
-    statement = update(jobs).where(jobs.c.id == job_id, jobs.c.retired_at.is_(None))
+    statement = update(JobRow).where(JobRow.id == job_id, JobRow.retired_at.is_(None))
     connection.execute(statement.values(retired_at=now(), fault=fault))
 
 
 def excuse_silence(connection: Connection) -> None:
-    connection.execute(update(jobs).where(jobs.c.seen_at.is_not(None)).values(seen_at=now()))
+    connection.execute(update(JobRow).where(JobRow.seen_at.is_not(None)).values(seen_at=now()))
 
 
 def remove(connection: Connection, job_id: str) -> None:
-    connection.execute(delete(jobs).where(jobs.c.id == job_id))
+    connection.execute(delete(JobRow).where(JobRow.id == job_id))

@@ -2,19 +2,20 @@
 
 import secrets
 
-from sqlalchemy import Connection, delete, insert, or_, select, update
+from sqlalchemy import Connection, or_, select, update
 
 from dropworks.messages import counted
 from dropworks.protocol import Assignment, Outcome, Report, Shape, attempt_folder
 from dropworks.schemas import Status
+from dropworks_service.database import metrics, rows
 from dropworks_service.database.engine import now
-from dropworks_service.database.tables import experiments, metrics
+from dropworks_service.database.tables import ExperimentRow, JobRow
 from dropworks_service.queue import cluster, jobs, logs, order, states
-from dropworks_service.queue.states import NO_LEASE, AnyRow
+from dropworks_service.queue.states import NO_LEASE
 from dropworks_service.settings import ServerSettings
 
 
-def claimable(connection: Connection, runner: AnyRow) -> AnyRow | None:
+def claimable(connection: Connection, runner: JobRow) -> ExperimentRow | None:
     """The head of the queue, if it has the runner's shape: a claim never jumps it."""
     if runner.storage_fault or cluster.read(connection).storage_fault:
         return None
@@ -23,12 +24,12 @@ def claimable(connection: Connection, runner: AnyRow) -> AnyRow | None:
     return head if matches and runner.retired_at is None else None
 
 
-def held_by(connection: Connection, runner_id: str) -> AnyRow | None:
-    mine = experiments.c.status == Status.RUNNING, experiments.c.runner_id == runner_id
-    return connection.execute(select(experiments).where(*mine)).first()
+def held_by(connection: Connection, runner_id: str) -> ExperimentRow | None:
+    mine = ExperimentRow.status == Status.RUNNING, ExperimentRow.runner_id == runner_id
+    return rows.first(connection, select(ExperimentRow).where(*mine))
 
 
-def claim(connection: Connection, runner: AnyRow, settings: ServerSettings) -> Assignment | None:
+def claim(connection: Connection, runner: JobRow, settings: ServerSettings) -> Assignment | None:
     """A runner that holds a lease and has not reported never got the answer to its last claim.
 
     One that has reported has dropped its attempt. It needs a new lease, or its reports would
@@ -42,6 +43,7 @@ def claim(connection: Connection, runner: AnyRow, settings: ServerSettings) -> A
         if (row := claimable(connection, runner)) is None:
             return None
         row = _start_attempt(connection, row, runner, settings)
+    assert row.lease
     left_open = {"resources": {**row.spec["resources"], "gpus_per_worker": None}}
     return Assignment(
         experiment_id=row.id,
@@ -53,11 +55,10 @@ def claim(connection: Connection, runner: AnyRow, settings: ServerSettings) -> A
 
 
 def _start_attempt(
-    connection: Connection, row: AnyRow, runner: AnyRow, settings: ServerSettings
-) -> AnyRow:
+    connection: Connection, row: ExperimentRow, runner: JobRow, settings: ServerSettings
+) -> ExperimentRow:
     position = row.checkpoint or {"epoch": 0, "step": 0}
-    undone = metrics.c.experiment_id == row.id, metrics.c.epoch > position["epoch"]
-    connection.execute(delete(metrics).where(*undone))
+    metrics.remove_epochs(connection, row.id, after=position["epoch"])
     if row.attempt:
         logs.write(connection, row.id, f"Attempt {row.attempt + 1}, from step {position['step']}")
     jobs.change(connection, runner.id, seen_at=now(), worked_at=now())
@@ -66,7 +67,7 @@ def _start_attempt(
         row,
         Status.RUNNING,
         attempt=row.attempt + 1,
-        fruitless_attempts=row.fruitless_attempts + 1,  # until it reports a later checkpoint
+        attempts_without_progress=row.attempts_without_progress + 1,  # a later checkpoint resets it
         runner_id=runner.id,
         lease=secrets.token_hex(16),
         lease_expires_at=now() + settings.lease_seconds,
@@ -77,14 +78,15 @@ def _start_attempt(
 
 
 def record(
-    connection: Connection, row: AnyRow, report: Report, settings: ServerSettings
-) -> AnyRow | None:
+    connection: Connection, row: ExperimentRow, report: Report, settings: ServerSettings
+) -> ExperimentRow | None:
     """Renew the lease and commit what the runner reports. None where the lease is lost."""
     if row.lease != report.lease:
         return None
     expiry = now() + settings.lease_seconds
     if row.status == Status.QUEUED:  # the lease ran out, but nobody took it over
         row = states.move(connection, row, Status.RUNNING, lease_expires_at=expiry)
+    assert row.runner_id
     jobs.change(connection, row.runner_id, seen_at=now(), worked_at=now())
     if report.sequence <= row.report_sequence:
         return states.change(connection, row, lease_expires_at=expiry)
@@ -96,7 +98,7 @@ def record(
     if report.checkpoints:
         values["checkpoint"] = (latest := report.checkpoints[-1]).model_dump()
         if latest.step > (row.checkpoint["step"] if row.checkpoint else 0):
-            values["fruitless_attempts"] = 0
+            values["attempts_without_progress"] = 0
     if report.data:
         logs.write(connection, row.id, *report.data.lines())
     if ready := report.environment:
@@ -106,8 +108,7 @@ def record(
         logs.write(connection, row.id, *report.notices)
     if report.metrics:
         epochs = row.spec["training"]["epochs"]
-        rows = [epoch.model_dump() for epoch in report.metrics]
-        connection.execute(insert(metrics).values(experiment_id=row.id), rows)
+        metrics.add_epochs(connection, row.id, report.metrics)
         logs.write(connection, row.id, *(logs.epoch_line(each, epochs) for each in report.metrics))
     row = states.change(
         connection, row, lease_expires_at=expiry, report_sequence=report.sequence, **values
@@ -116,58 +117,64 @@ def record(
 
 
 def _finish(
-    connection: Connection, row: AnyRow, outcome: Outcome, settings: ServerSettings
-) -> AnyRow:
+    connection: Connection, row: ExperimentRow, outcome: Outcome, settings: ServerSettings
+) -> ExperimentRow:
     if outcome.kind == "failed":
         return states.move(connection, row, Status.FAILED, outcome.reason, **NO_LEASE)
     if outcome.kind == "blocked":
-        return _hand_back(connection, row, outcome.reason)
+        return _requeue_for_storage(connection, row, outcome.reason)
     if outcome.summary is None:
         return release(connection, row, outcome.reason or "its runner stopped", settings)
     logs.write(connection, row.id, logs.result_table(outcome.summary))
+    metrics.index_summaries(connection, {row.number: outcome.summary})
     result = outcome.model_dump(include={"summary", "model_key"})
     return states.move(connection, row, Status.SUCCEEDED, **result, **NO_LEASE)
 
 
-def _hand_back(connection: Connection, row: AnyRow, storage_fault: str | None) -> AnyRow:
-    """The queue says what the experiment waits for, for as long as that is so."""
+def _requeue_for_storage(
+    connection: Connection, row: ExperimentRow, storage_fault: str | None
+) -> ExperimentRow:
+    """No reason is stored, since `Waiting` shows the runner's fault for as long as it lasts."""
+    assert row.runner_id
     jobs.change(connection, row.runner_id, storage_fault=storage_fault)
     logs.write(connection, row.id, f"Attempt {row.attempt} was stopped: {storage_fault}")
-    return _without_cost(connection, row)
+    return _end_without_using_a_retry(connection, row)
 
 
-def _without_cost(connection: Connection, row: AnyRow) -> AnyRow:
-    status, reason = (
-        (Status(row.stop_as), row.status_reason) if row.stop_as else (Status.QUEUED, None)
+def _end_without_using_a_retry(connection: Connection, row: ExperimentRow) -> ExperimentRow:
+    status, reason = (row.stop_as, row.status_reason) if row.stop_as else (Status.QUEUED, None)
+    attempts = max(row.attempts_without_progress - 1, 0)
+    return states.move(
+        connection, row, status, reason, attempts_without_progress=attempts, **NO_LEASE
     )
-    spared = max(row.fruitless_attempts - 1, 0)
-    return states.move(connection, row, status, reason, fruitless_attempts=spared, **NO_LEASE)
 
 
 def release(
     connection: Connection,
-    row: AnyRow,
+    row: ExperimentRow,
     cause: str,
     settings: ServerSettings,
     *,
     renewable: bool = False,
-) -> AnyRow:
+) -> ExperimentRow:
     """End an attempt without a result: as the user asked, or else for a retry, while any remain."""
     if row.stop_as:
-        return _without_cost(connection, row)
-    if row.fruitless_attempts > settings.max_retries:
+        return _end_without_using_a_retry(connection, row)
+    if row.attempts_without_progress > settings.max_retries:
         return _give_up(connection, row, cause)
     reason = f"attempt {row.attempt} was lost ({cause})"
     return states.move(connection, row, Status.QUEUED, reason, **({} if renewable else NO_LEASE))
 
 
-def blame_start(connection: Connection, shape: Shape, cause: str, settings: ServerSettings) -> None:
+def count_failed_start(
+    connection: Connection, shape: Shape, cause: str, settings: ServerSettings
+) -> None:
     """A runner died before its first claim. That counts against the experiment it was for."""
-    if (row := connection.execute(order.of_shape(shape).limit(1)).first()) is None:
+    if (row := rows.first(connection, order.of_shape(shape).limit(1))) is None:
         return
     reason = f"its runner did not start ({cause})"
-    attempts = row.fruitless_attempts + 1
-    row = states.change(connection, row, fruitless_attempts=attempts, status_reason=reason)
+    attempts = row.attempts_without_progress + 1
+    row = states.change(connection, row, attempts_without_progress=attempts, status_reason=reason)
     if attempts > settings.max_retries:
         _give_up(connection, row, reason)
 
@@ -178,26 +185,27 @@ def fail_too_large(connection: Connection, shape: Shape) -> None:
         f"resources: asks for {shape}, which is more than the cluster's autoscaler may add. "
         "Ask for less, or raise the autoscaler's maximum"
     )
-    for row in connection.execute(order.of_shape(shape)).all():
+    for row in rows.every(connection, order.of_shape(shape)):
         states.move(connection, row, Status.FAILED, reason, **NO_LEASE)
 
 
-def _give_up(connection: Connection, row: AnyRow, cause: str) -> AnyRow:
-    reason = f"gave up after {counted(row.fruitless_attempts, 'attempt')} without progress: {cause}"
+def _give_up(connection: Connection, row: ExperimentRow, cause: str) -> ExperimentRow:
+    attempts = counted(row.attempts_without_progress, "attempt")
+    reason = f"gave up after {attempts} without progress: {cause}"
     return states.move(connection, row, Status.FAILED, reason, **NO_LEASE)
 
 
 def expire(connection: Connection, settings: ServerSettings) -> None:
     """Take experiments back from runners that have gone silent, or that won't stop."""
-    late = or_(experiments.c.lease_expires_at < now(), experiments.c.stop_by < now())
-    query = select(experiments).where(experiments.c.status == Status.RUNNING, late)
-    for row in connection.execute(query).all():
-        if row.stop_as:
+    late = or_(ExperimentRow.lease_expires_at < now(), ExperimentRow.stop_by < now())
+    query = select(ExperimentRow).where(ExperimentRow.status == Status.RUNNING, late)
+    for row in rows.every(connection, query):
+        if row.stop_as and row.runner_id:
             jobs.retire(connection, row.runner_id, fault="it did not stop when asked")
         release(connection, row, "its runner went silent", settings, renewable=True)
 
 
 def extend(connection: Connection, settings: ServerSettings) -> None:
     """Give every lease its full time again, after an outage in which none could be renewed."""
-    held = update(experiments).where(experiments.c.status == Status.RUNNING)
+    held = update(ExperimentRow).where(ExperimentRow.status == Status.RUNNING)
     connection.execute(held.values(lease_expires_at=now() + settings.lease_seconds))

@@ -1,50 +1,53 @@
 """The order of the queue."""
 
-from typing import Any
-
-from sqlalchemy import Connection, Select, select, update
+from sqlalchemy import ColumnElement, Connection, Select, select, tuple_, update
 
 from dropworks.protocol import Shape
 from dropworks.schemas import Status
-from dropworks_service.database.tables import experiments
+from dropworks_service.database import rows
+from dropworks_service.database.tables import ExperimentRow
 from dropworks_service.queue.capacity import Capacity
-from dropworks_service.queue.states import AnyRow
 
 _LOOK_AHEAD = 256
 
-_shape = experiments.c.workers, experiments.c.cpus, experiments.c.gpus
-IS_QUEUED = experiments.c.status == Status.QUEUED
-ORDER = experiments.c.priority.desc(), experiments.c.number
+_shape = ExperimentRow.workers, ExperimentRow.cpus, ExperimentRow.gpus
+IS_QUEUED = ExperimentRow.status == Status.QUEUED
+ORDER = ExperimentRow.priority.desc(), ExperimentRow.number
 # What the present nodes could never hold stands aside, or it would block everything behind it.
-_line = select(experiments).where(IS_QUEUED, experiments.c.fits).order_by(*ORDER)
+_line = select(ExperimentRow).where(IS_QUEUED, ExperimentRow.fits).order_by(*ORDER)
 
 
-def head(connection: Connection) -> AnyRow | None:
-    return connection.execute(_line.limit(1)).first()
+def head(connection: Connection) -> ExperimentRow | None:
+    return rows.first(connection, _line.limit(1))
 
 
-def of_shape(shape: Shape) -> Select[*tuple[Any, ...]]:
+def of_shape(shape: Shape) -> Select[ExperimentRow]:
     """The queued experiments of one shape, in order, whether the nodes can hold them or not."""
-    same = (column == getattr(shape, column.name) for column in _shape)
-    return select(experiments).where(IS_QUEUED, *same).order_by(*ORDER)
+    return select(ExperimentRow).where(IS_QUEUED, _has_shape(shape)).order_by(*ORDER)
 
 
 def front(connection: Connection) -> dict[str, Shape]:
     """The shapes of the first experiments in line, by id."""
-    rows = connection.execute(_line.with_only_columns(experiments.c.id, *_shape).limit(_LOOK_AHEAD))
-    return {row.id: Shape.model_validate(row) for row in rows}
+    query = _line.with_only_columns(ExperimentRow.id, *_shape).limit(_LOOK_AHEAD)
+    return {
+        id: Shape(workers=workers, cpus=cpus, gpus=gpus)
+        for id, workers, cpus, gpus in connection.execute(query)
+    }
 
 
 def refit(connection: Connection, capacity: Capacity) -> list[Shape]:
     """Mark which experiments the nodes can hold. Returns the shapes that they can't."""
     unfit = []
-    for row in connection.execute(
-        select(*_shape, experiments.c.fits).where(IS_QUEUED).distinct()
-    ).all():
-        shape = Shape.model_validate(row)
-        if (fits := capacity.holds([shape])) != row.fits:
-            same = [column == row._mapping[column] for column in _shape]
-            connection.execute(update(experiments).where(IS_QUEUED, *same).values(fits=fits))
+    query = select(*_shape, ExperimentRow.fits).where(IS_QUEUED).distinct()
+    for workers, cpus, gpus, fitted in connection.execute(query).all():
+        shape = Shape(workers=workers, cpus=cpus, gpus=gpus)
+        if (fits := capacity.holds([shape])) != fitted:
+            marking = update(ExperimentRow).where(IS_QUEUED, _has_shape(shape))
+            connection.execute(marking.values(fits=fits))
         if not fits:
             unfit.append(shape)
     return unfit
+
+
+def _has_shape(shape: Shape) -> ColumnElement[bool]:
+    return tuple_(*_shape) == (shape.workers, shape.cpus, shape.gpus)

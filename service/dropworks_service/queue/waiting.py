@@ -6,11 +6,11 @@ from sqlalchemy import Connection, func, select
 
 from dropworks.protocol import Shape
 from dropworks.schemas import Queue, QueueEntry, Status
-from dropworks_service.database.tables import experiments
+from dropworks_service.database import rows
+from dropworks_service.database.tables import ExperimentRow
 from dropworks_service.queue import cluster, jobs
 from dropworks_service.queue.order import IS_QUEUED, ORDER, front
 from dropworks_service.queue.plan import plan
-from dropworks_service.queue.states import AnyRow
 
 _MAX_LISTED = 1000
 _WHY_SLOW = ": the nodes may be busy with other work, or unable to reach DROPWORKS_WORKER_URL"
@@ -22,8 +22,8 @@ class Waiting:
     def __init__(self, connection: Connection, seen: cluster.Seen) -> None:
         self._connection, self._seen = connection, seen
 
-    def reason(self, row: AnyRow) -> str | None:
-        stored: str | None = row.status_reason
+    def reason(self, row: ExperimentRow) -> str | None:
+        stored = row.status_reason
         if row.stop_as:
             return f"stopping: {stored}"
         if row.status != Status.QUEUED:
@@ -36,7 +36,7 @@ class Waiting:
         fault = self._seen.storage_fault
         return fault and f"waiting for the storage: the server {fault}"
 
-    def _cause(self, row: AnyRow) -> str:
+    def _cause(self, row: ExperimentRow) -> str:
         shape = Shape.model_validate(row)
         if not self._seen.ray_is_up:
             return "waiting for Ray, which is not running"
@@ -69,14 +69,14 @@ def overview(connection: Connection) -> Queue:
     seen = cluster.read(connection)
     waiting = Waiting(connection, seen)
 
-    def entry(row: AnyRow, position: int | None) -> QueueEntry:
+    def entry(row: ExperimentRow, position: int | None) -> QueueEntry:
         resources = str(Shape.model_validate(row))
         extra = {"status_reason": waiting.reason(row), "resources": resources, "position": position}
-        return QueueEntry.model_validate({**row._mapping, **extra})
+        return QueueEntry.model_validate({**vars(row), **extra})
 
-    ordered = select(experiments).order_by(*ORDER).limit(_MAX_LISTED)
-    running = connection.execute(ordered.where(experiments.c.status == Status.RUNNING)).all()
-    queued = connection.execute(ordered.where(IS_QUEUED)).all()
+    ordered = select(ExperimentRow).order_by(*ORDER).limit(_MAX_LISTED)
+    running = rows.every(connection, ordered.where(ExperimentRow.status == Status.RUNNING))
+    queued = rows.every(connection, ordered.where(IS_QUEUED))
     return Queue(
         cluster=str(seen.capacity),
         waiting=connection.execute(select(func.count()).where(IS_QUEUED)).scalar_one(),

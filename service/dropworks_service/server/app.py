@@ -28,7 +28,7 @@ from dropworks_service.api import (
 from dropworks_service.api.dependencies import authenticate, readers_turn
 from dropworks_service.api.guard import Guard
 from dropworks_service.credentials import digest
-from dropworks_service.database import tables
+from dropworks_service.database.tables import ExperimentRow, SweepRow
 from dropworks_service.pages import routes as pages
 from dropworks_service.service import Service
 
@@ -51,9 +51,9 @@ def create_app(service: Service) -> FastAPI:
     for router in (
         exports.router,  # before the routes that would take "export" for an id
         experiments.router,
-        events.router_for(tables.experiments),
+        events.router_for(ExperimentRow),
         sweeps.router,
-        events.router_for(tables.sweeps),
+        events.router_for(SweepRow),
         comparisons.router,
         operations.router,
         tokens.router,

@@ -7,12 +7,17 @@ from sqlalchemy import Connection, delete, select, tuple_
 from dropworks.protocol import experiment_folder
 from dropworks.schemas import Status
 from dropworks.storage import Storage
-from dropworks_service.database import tables
+from dropworks_service.database import rows
 from dropworks_service.database.engine import Database
-from dropworks_service.database.tables import experiments, idempotency_keys, logs, metrics
+from dropworks_service.database.tables import (
+    EpochRow,
+    ExperimentRow,
+    IdempotencyKeyRow,
+    LogRow,
+    SweepRow,
+)
 from dropworks_service.experiments import files
 from dropworks_service.queue import states
-from dropworks_service.queue.states import AnyRow
 from dropworks_service.sweeps import lifecycle
 
 _BATCH_RUNS = 100
@@ -24,7 +29,7 @@ def delete_sweep(database: Database, storage: Storage, sweep_id: str) -> None:
     with database.write() as connection:
         sweep = lifecycle.get(connection, sweep_id)
         states.check_deletable(sweep)
-        connection.execute(delete(idempotency_keys).where(idempotency_keys.c.work_id == sweep.id))
+        connection.execute(delete(IdempotencyKeyRow).where(IdempotencyKeyRow.work_id == sweep.id))
         sweep = states.change(connection, sweep, deleted=True)
     while _remove_batch(database, storage, sweep):
         pass
@@ -33,16 +38,16 @@ def delete_sweep(database: Database, storage: Storage, sweep_id: str) -> None:
 def go_on(database: Database, storage: Storage) -> None:
     """Remove one more batch of a deleted sweep, since its request may have been cut short."""
     with database.read() as connection:
-        sweep = connection.execute(select(tables.sweeps).where(tables.sweeps.c.deleted)).first()
+        sweep = rows.first(connection, select(SweepRow).where(SweepRow.deleted))
     if sweep:
         _remove_batch(database, storage, sweep)
 
 
-def _remove_batch(database: Database, storage: Storage, sweep: AnyRow) -> bool:
+def _remove_batch(database: Database, storage: Storage, sweep: SweepRow) -> bool:
     """True if there is more to remove."""
     with database.read() as connection:
-        own = select(*experiments.c["id", "attempt", "status"]).filter_by(sweep_id=sweep.id)
-        runs = connection.execute(own.limit(_BATCH_RUNS)).all()
+        query = select(ExperimentRow).where(ExperimentRow.sweep_id == sweep.id)
+        runs = rows.every(connection, query.limit(_BATCH_RUNS))
     if not runs:
         with database.write() as connection:
             states.remove(connection, sweep)
@@ -61,10 +66,10 @@ def _remove_batch(database: Database, storage: Storage, sweep: AnyRow) -> bool:
 
 def _remove_rows(connection: Connection, ids: Sequence[str]) -> None:
     """Delete a batch of these experiments' metrics and logs, and with the last one themselves."""
-    for table, owner in ((metrics, metrics.c.experiment_id), (logs, logs.c.work_id)):
-        keys = table.primary_key.columns
+    for table, owner in ((EpochRow, EpochRow.experiment_id), (LogRow, LogRow.work_id)):
+        keys = table.__table__.primary_key.columns
         batch = select(*keys).where(owner.in_(ids)).limit(_BATCH_ROWS)
         statement = delete(table).where(owner.in_(ids), tuple_(*keys).in_(batch))
         if connection.execute(statement).rowcount == _BATCH_ROWS:
             return
-    connection.execute(delete(experiments).where(experiments.c.id.in_(ids)))
+    connection.execute(delete(ExperimentRow).where(ExperimentRow.id.in_(ids)))

@@ -15,45 +15,42 @@ from dropworks.spec.configuration import within
 from dropworks.spec.space import probe_points
 from dropworks.spec.sweep import Plan, SweepSpec
 from dropworks_service import experiments
-from dropworks_service.database import tables
+from dropworks_service.database import rows
 from dropworks_service.database.engine import OUTAGES, Database, now
-from dropworks_service.database.tables import sweeps
+from dropworks_service.database.tables import ExperimentRow, SweepRow, TrialRow
 from dropworks_service.errors import Conflict
 from dropworks_service.experiments.idempotency import Submission
 from dropworks_service.queue import cluster, logs, states
 from dropworks_service.queue.capacity import Capacity
-from dropworks_service.queue.states import AnyRow
 from dropworks_service.queue.waiting import Waiting
 from dropworks_service.sweeps import progress, trials
-from dropworks_service.sweeps.asha import HELD
 
 logger = logging.getLogger(__name__)
 
 MAX_DRIVERS = 8
 _MAX_DEFAULT_RUNS = 64
-_trial, _run = tables.trials.c, tables.experiments.c
 
 
 def submit(
     database: Database, submission: Submission, spec: SweepSpec, plan: Plan, *, can_grow: bool
-) -> AnyRow:
+) -> SweepRow:
     """Store a sweep with its `spec.plan()`, and queue its first trials."""
     with database.read() as connection:
-        if earlier := submission.earlier(connection):
+        if earlier := submission.earlier(connection, SweepRow):
             return earlier
         capacity = cluster.read(connection).capacity
     concurrency = _concurrency(spec, plan, capacity, can_grow=can_grow)
     spec = spec.model_copy(update={"concurrency": spec.concurrency or concurrency})
     baseline, *others = (trials.planned(*each) for each in plan)
-    statement = insert(sweeps).values(
-        {"id": states.new_id(sweeps), "status": Status.QUEUED, "created_at": now()}
+    statement = insert(SweepRow).values(
+        {"id": states.new_id(SweepRow), "status": Status.QUEUED, "created_at": now()}
         | {"name": spec.name, "owner": submission.owner, "priority": spec.priority}
         | {"spec": spec.model_dump(mode="json"), "nodes": cluster.nodes_of(capacity)}
         | {"takes_trials": spec.search == "tpe"}
     )
 
-    def create() -> AnyRow:
-        sweep = connection.execute(statement.returning(sweeps)).one()
+    def create() -> SweepRow:
+        sweep = rows.one(connection, statement.returning(SweepRow))
         trials.add(connection, sweep, "baseline", [baseline])
         trials.add(connection, sweep, "search", others)
         tried = counted(sweep.spec["trials"] if sweep.takes_trials else len(others), "trial")
@@ -63,7 +60,7 @@ def submit(
         return sweep
 
     with database.write() as connection:
-        return submission.once(connection, create)
+        return submission.once(connection, SweepRow, create)
 
 
 def foreseen(spec: SweepSpec, plan: Plan, section: str) -> list[ExperimentSpec]:
@@ -86,34 +83,40 @@ def _concurrency(spec: SweepSpec, plan: Plan, capacity: Capacity, *, can_grow: b
     return math.ceil(slots / len(spec.seeds)) + math.ceil(waiting / len(spec.seeds))
 
 
-def get(connection: Connection, sweep_id: str) -> AnyRow:
-    return states.get(connection, sweeps, sweep_id)
+def get(connection: Connection, sweep_id: str) -> SweepRow:
+    return states.get(connection, SweepRow, sweep_id)
 
 
-def present(connection: Connection, rows: Sequence[AnyRow], url: str) -> list[Sweep]:
+def present(connection: Connection, found: Sequence[SweepRow], url: str) -> list[Sweep]:
     """Rows as the API shows them. `url` is the server's."""
-    seen, ids = cluster.read(connection), [row.id for row in rows]
+    seen, ids = cluster.read(connection), [row.id for row in found]
     waiting = Waiting(connection, seen)
-    tallies: dict[str, Counter[str]] = defaultdict(Counter)
-    by_status = select(_run.sweep_id, _run.status, func.count()).where(_run.sweep_id.in_(ids))
-    for id, status, number in connection.execute(by_status.group_by(_run.sweep_id, _run.status)):
+    tallies: dict[str | None, Counter[Status]] = defaultdict(Counter)
+    by_status = select(ExperimentRow.sweep_id, ExperimentRow.status, func.count()).where(
+        ExperimentRow.sweep_id.in_(ids)
+    )
+    for id, status, number in connection.execute(
+        by_status.group_by(ExperimentRow.sweep_id, ExperimentRow.status)
+    ):
         tallies[id][status] = number
-    searched = _trial.sweep_id.in_(ids), _trial.role != "confirmation"
-    by_sweep = select(_trial.sweep_id, func.count(), func.count(_trial.standing)).where(*searched)
+    searched = TrialRow.sweep_id.in_(ids), TrialRow.role != "confirmation"
+    by_sweep = select(TrialRow.sweep_id, func.count(), func.count(TrialRow.standing)).where(
+        *searched
+    )
     progress = {
-        id: numbers for id, *numbers in connection.execute(by_sweep.group_by(_trial.sweep_id))
+        id: numbers for id, *numbers in connection.execute(by_sweep.group_by(TrialRow.sweep_id))
     }
 
-    def shown(row: AnyRow) -> Sweep:
+    def shown(row: SweepRow) -> Sweep:
         (total, ended), tally = progress[row.id], tallies[row.id]
         total = row.spec["trials"] + 1 if row.takes_trials else total
         to_come = total * len(row.spec["seeds"]) + 2 * row.spec["confirmation"]
         reason = row.status_reason
-        if Status(row.status).active and not (reason or tally[Status.RUNNING]):
-            reason = _hindrance(connection, row, waiting)
+        if row.status.active and not (reason or tally[Status.RUNNING]):
+            reason = _what_it_waits_for(connection, row, waiting)
         return Sweep.model_validate(
             {
-                **row._mapping,
+                **vars(row),
                 "status_reason": reason,
                 "links": seen.links(url, f"sweeps/{row.id}", row.ray_job_id),
                 "configurations": total,
@@ -123,18 +126,20 @@ def present(connection: Connection, rows: Sequence[AnyRow], url: str) -> list[Sw
             }
         )
 
-    return [shown(row) for row in rows]
+    return [shown(row) for row in found]
 
 
-def _hindrance(connection: Connection, sweep: AnyRow, waiting: Waiting) -> str:
-    def first(*where: ColumnElement[bool]) -> AnyRow | None:
-        number = select(func.min(_run.number)).where(_run.sweep_id == sweep.id, *where)
-        query = select(tables.experiments).where(_run.number == number.scalar_subquery())
-        return connection.execute(query).first()
+def _what_it_waits_for(connection: Connection, sweep: SweepRow, waiting: Waiting) -> str:
+    def first(*where: ColumnElement[bool]) -> ExperimentRow | None:
+        number = select(func.min(ExperimentRow.number)).where(
+            ExperimentRow.sweep_id == sweep.id, *where
+        )
+        query = select(ExperimentRow).where(ExperimentRow.number == number.scalar_subquery())
+        return rows.first(connection, query)
 
-    if queued := first(_run.status == Status.QUEUED):
+    if queued := first(ExperimentRow.status == Status.QUEUED):
         return str(waiting.reason(queued))
-    if paused := first(_run.status == Status.PAUSED, _run.status_reason != HELD):
+    if paused := first(ExperimentRow.status == Status.PAUSED, ~ExperimentRow.paused_by_asha):
         return f"waiting for {paused.id}, which is paused"
     for_tune = f"waiting for Ray Tune, which drives up to {MAX_DRIVERS} sweeps at once"
     return waiting.for_storage or for_tune
@@ -147,8 +152,10 @@ def move_most(database: Database, sweep_id: str, status: Status) -> None:
     not done, and can be sent again.
     """
     # The head of the queue is resumed first and stopped last, so runners keep to its order.
-    order = _run.number if status.active else _run.number.desc()
-    waiting = select(_run.id).where(_run.sweep_id == sweep_id, states.may_move_to(status))
+    order = ExperimentRow.number if status.active else ExperimentRow.number.desc()
+    waiting = select(ExperimentRow.id).where(
+        ExperimentRow.sweep_id == sweep_id, states.may_move_to(status)
+    )
     reason = None if status.active else f"its sweep is {status}"
     while True:
         with database.write() as connection:
@@ -156,26 +163,28 @@ def move_most(database: Database, sweep_id: str, status: Status) -> None:
             ids = connection.scalars(waiting.order_by(order).limit(states.BATCH_MOVES + 1)).all()
             if len(ids) <= states.BATCH_MOVES:
                 return
-            batch = _run.id.in_(ids[:-1])
+            batch = ExperimentRow.id.in_(ids[:-1])
             states.move_experiments(connection, batch, status, reason, **states.NO_LEASE)
 
 
-def stop(connection: Connection, sweep: AnyRow, status: Status, reason: str) -> AnyRow:
+def stop(connection: Connection, sweep: SweepRow, status: Status, reason: str) -> SweepRow:
     """Cancel, pause or fail a sweep, and stop its experiments."""
     if sweep.status != status:
         sweep = states.move(connection, sweep, status, reason, paused_at=now())
     ending = Status.PAUSED if status == Status.PAUSED else Status.CANCELLED
-    experiments.stop_all(connection, _run.sweep_id == sweep.id, ending, f"its sweep is {status}")
+    experiments.stop_all(
+        connection, ExperimentRow.sweep_id == sweep.id, ending, f"its sweep is {status}"
+    )
     return sweep
 
 
-def resume(connection: Connection, sweep: AnyRow) -> AnyRow:
+def resume(connection: Connection, sweep: SweepRow) -> SweepRow:
     if not states.TRANSITIONS[sweep.status]:
         raise Conflict(f"{sweep.id} has ended ({sweep.status}): submit its spec again.")
-    experiments.resume_all(connection, _run.sweep_id == sweep.id)
+    experiments.resume_all(connection, ExperimentRow.sweep_id == sweep.id)
     if sweep.status != Status.PAUSED:
         return sweep
-    pause = now() - sweep.paused_at if sweep.started_at else 0
+    pause = now() - sweep.paused_at if sweep.started_at and sweep.paused_at else 0
     return states.move(
         connection, sweep, Status.QUEUED, paused_seconds=pause + sweep.paused_seconds
     )
@@ -184,8 +193,8 @@ def resume(connection: Connection, sweep: AnyRow) -> AnyRow:
 def advance_all(database: Database) -> None:
     """Advance each active sweep, whatever becomes of the others."""
     with database.read() as connection:
-        query = select(sweeps.c.id).where(sweeps.c.status.in_(ACTIVE))
-        active = connection.scalars(query.order_by(sweeps.c.number)).all()
+        query = select(SweepRow.id).where(SweepRow.status.in_(ACTIVE))
+        active = connection.scalars(query.order_by(SweepRow.number)).all()
     for sweep_id in active:
         try:
             progress.advance(database, sweep_id)
@@ -196,7 +205,7 @@ def advance_all(database: Database) -> None:
                     _record_fault(connection, sweep, error)
 
 
-def _record_fault(connection: Connection, sweep: AnyRow, error: Exception) -> None:
+def _record_fault(connection: Connection, sweep: SweepRow, error: Exception) -> None:
     """Fail the sweep. If the database is at fault, say so instead, and leave it to be retried."""
     cause = str(getattr(error, "orig", None) or error).partition("\n")[0]
     if isinstance(error, SpecError):  # its model's plugin may have been removed
@@ -212,21 +221,22 @@ def _record_fault(connection: Connection, sweep: AnyRow, error: Exception) -> No
         states.change(connection, sweep, status_reason=f"waiting for the database: {cause}")
 
 
-def undriven(connection: Connection, driven: Sequence[str]) -> Sequence[AnyRow]:
+def undriven(connection: Connection, driven: Sequence[str]) -> Sequence[SweepRow]:
     """The sweeps that need a driver. Past the limit on drivers, sweeps wait as rows."""
-    query = select(sweeps).where(sweeps.c.status.in_(ACTIVE), sweeps.c.id.not_in(driven))
-    ordered = query.order_by(sweeps.c.priority.desc(), sweeps.c.number)
-    return connection.execute(ordered.limit(max(MAX_DRIVERS - len(driven), 0))).all()
+    query = select(SweepRow).where(SweepRow.status.in_(ACTIVE), SweepRow.id.not_in(driven))
+    ordered = query.order_by(SweepRow.priority.desc(), SweepRow.number)
+    return rows.every(connection, ordered.limit(max(MAX_DRIVERS - len(driven), 0)))
 
 
 def lose_driver(connection: Connection, sweep_id: str, cause: str, max_retries: int) -> None:
     """Count a failed driver. The dispatcher starts another, unless too many got nowhere."""
-    sweep = states.find(connection, sweeps, sweep_id)
-    if sweep is None or not Status(sweep.status).active:
+    sweep = states.find(connection, SweepRow, sweep_id)
+    if sweep is None or not sweep.status.active:
         return
-    sweep = states.change(connection, sweep, fruitless_attempts=sweep.fruitless_attempts + 1)
-    if sweep.fruitless_attempts > max_retries:
-        reason = f"gave up after {sweep.fruitless_attempts} drivers without progress: {cause}"
+    drivers = sweep.attempts_without_progress + 1
+    sweep = states.change(connection, sweep, attempts_without_progress=drivers)
+    if drivers > max_retries:
+        reason = f"gave up after {drivers} drivers without progress: {cause}"
         stop(connection, sweep, Status.FAILED, reason)
     else:
         logs.write(connection, sweep.id, f"Its driver was lost ({cause}). Another takes over.")

@@ -12,19 +12,17 @@ from dropworks.schemas import ACTIVE, Status
 from dropworks.spec.configuration import label
 from dropworks.spec.space import Point
 from dropworks.spec.sweep import SweepSpec
-from dropworks_service.database import tables
 from dropworks_service.database.engine import Database, now
+from dropworks_service.database.tables import ExperimentRow, SweepRow, TrialRow
 from dropworks_service.queue import logs, states
-from dropworks_service.queue.states import AnyRow
 from dropworks_service.sweeps import asha, comparisons, confirmation, trials
 
 _BATCH_TRIALS = 16
 _BATCH_RUNS = 200
-_trial, _run = tables.trials.c, tables.experiments.c
 
 
-def active(connection: Connection, sweep_id: str) -> AnyRow | None:
-    sweep = states.find(connection, tables.sweeps, sweep_id)
+def active(connection: Connection, sweep_id: str) -> SweepRow | None:
+    sweep = states.find(connection, SweepRow, sweep_id)
     return sweep if sweep and sweep.status in ACTIVE else None
 
 
@@ -43,60 +41,62 @@ def advance(database: Database, sweep_id: str) -> None:
         for result in results:
             trials.end(connection, sweep, result)
         if results:
-            sweep = states.change(connection, sweep, fruitless_attempts=0)
+            sweep = states.change(connection, sweep, attempts_without_progress=0)
         if sweep.status_reason:  # it named a fault of the database, which has passed
             sweep = states.change(connection, sweep, status_reason=None)
         for number in uneven:
             asha.pace(connection, sweep, spec, number)
         started = start_due(connection, sweep, spec)
-        has_more = sweep.takes_trials or trials.count(connection, sweep, _trial.phase != "ended")
+        has_more = sweep.takes_trials or trials.count(connection, sweep, TrialRow.phase != "ended")
     if results or uneven or started or sweep != before:
         database.changes.announce()
     if not (has_more or sweep.search_ended):
         _end_search(database, sweep, spec)
 
 
-def start_due(connection: Connection, sweep: AnyRow, spec: SweepSpec) -> bool:
+def start_due(connection: Connection, sweep: SweepRow, spec: SweepSpec) -> bool:
     """Start a batch of the planned trials that there is room for. True if there were any."""
     assert spec.concurrency
-    room = spec.concurrency - trials.count(connection, sweep, _trial.phase == "open")
+    room = spec.concurrency - trials.count(connection, sweep, TrialRow.phase == "open")
     # Trials that Tune can't prune need not wait for it, so the runners never do either.
-    ready = _trial.phase == "planned"
+    ready = TrialRow.phase == "planned"
     if spec.stop_early == "asha" and not sweep.search_ended:
-        ready &= _trial.number <= max(sweep.followed, spec.concurrency - 1)
+        ready &= TrialRow.number <= max(sweep.last_followed_trial, spec.concurrency - 1)
     due = trials.of(connection, sweep, ready, limit=min(room, _batch(spec)))
     for trial in due:
         trials.start(connection, sweep, spec, trial)
     return bool(due)
 
 
-def propose(connection: Connection, sweep: AnyRow, point: Point) -> bool:
+def propose(connection: Connection, sweep: SweepRow, point: Point) -> bool:
     """Add the searcher's choice. False if the sweep has that configuration or enough of them."""
     spec = SweepSpec.model_validate(sweep.spec)
     found = spec.configuration(point)
-    if not sweep.takes_trials or trials.count(connection, sweep, _trial.key == found.key):
+    if not sweep.takes_trials or trials.count(connection, sweep, TrialRow.key == found.key):
         return False
     trials.add(connection, sweep, "search", [trials.planned(point, found)])
-    if trials.count(connection, sweep, _trial.role == "search") == spec.trials:
+    if trials.count(connection, sweep, TrialRow.role == "search") == spec.trials:
         states.change(connection, sweep, takes_trials=False)
     start_due(connection, sweep, spec)
     return True
 
 
-def follow(connection: Connection, sweep: AnyRow, number: int, epoch: int) -> bool:
+def follow(connection: Connection, sweep: SweepRow, number: int, epoch: int) -> bool:
     """Tune has taken up a trial, and lets it go on past this epoch. True if any run changed."""
     spec, changed = SweepSpec.model_validate(sweep.spec), False
-    if number > sweep.followed:
-        changed = start_due(connection, states.change(connection, sweep, followed=number), spec)
-    behind = _trial.number == number, _trial.cleared < epoch, _trial.phase == "open"
+    if number > sweep.last_followed_trial:
+        changed = start_due(
+            connection, states.change(connection, sweep, last_followed_trial=number), spec
+        )
+    behind = TrialRow.number == number, TrialRow.judged_epoch < epoch, TrialRow.phase == "open"
     for trial in trials.of(connection, sweep, *behind):
-        trials.change(connection, trial, cleared=epoch)
+        trials.change(connection, trial, judged_epoch=epoch)
         changed |= asha.pace(connection, sweep, spec, number)
     return changed
 
 
-def is_over(connection: Connection, sweep: AnyRow) -> bool:
-    return bool(sweep.search_ended) and not trials.count(connection, sweep, _trial.phase != "ended")
+def is_over(connection: Connection, sweep: SweepRow) -> bool:
+    return sweep.search_ended and not trials.count(connection, sweep, TrialRow.phase != "ended")
 
 
 def finish(database: Database, sweep_id: str) -> bool:
@@ -124,29 +124,32 @@ def _batch(spec: SweepSpec) -> int:
     return min(_BATCH_TRIALS, _BATCH_RUNS // max(len(spec.seeds), spec.confirmation))
 
 
-def _keep_time(connection: Connection, sweep: AnyRow, spec: SweepSpec) -> AnyRow:
+def _keep_time(connection: Connection, sweep: SweepRow, spec: SweepSpec) -> SweepRow:
     """Start the clock with the first experiment, and end the search at the time limit."""
     if sweep.status == Status.QUEUED:
-        begun = (_run.attempt > 0) | _run.finished_at.is_not(None)
-        if not connection.scalar(select(_run.id).where(_run.sweep_id == sweep.id, begun).limit(1)):
+        begun = (ExperimentRow.attempt > 0) | ExperimentRow.finished_at.is_not(None)
+        if not connection.scalar(
+            select(ExperimentRow.id).where(ExperimentRow.sweep_id == sweep.id, begun).limit(1)
+        ):
             return sweep
         sweep = states.move(connection, sweep, Status.RUNNING)
-    if spec.time_limit is None or sweep.search_ended:
+    if spec.time_limit is None or sweep.search_ended or sweep.started_at is None:
         return sweep
-    if connection.scalar(select(now())) < sweep.started_at + sweep.paused_seconds + spec.time_limit:
+    deadline = sweep.started_at + sweep.paused_seconds + spec.time_limit
+    if connection.execute(select(now())).scalar_one() < deadline:
         return sweep
-    searching = select(_trial.id).where(_trial.sweep_id == sweep.id, _trial.role == "search")
-    going_on = _run.trial_id.in_(searching), _run.stop_as.is_(None)
+    searching = select(TrialRow.id).where(TrialRow.sweep_id == sweep.id, TrialRow.role == "search")
+    going_on = ExperimentRow.trial_id.in_(searching), ExperimentRow.stop_as.is_(None)
     cut_short = sorted(trials.with_unfinished_runs(connection, sweep, *going_on))
     batch = cut_short[: states.BATCH_MOVES // len(spec.seeds)]
     trials.prune(connection, batch, "the sweep reached its time limit")
-    untried = _trial.sweep_id == sweep.id, _trial.phase == "planned"
-    if connection.execute(delete(tables.trials).where(*untried)).rowcount or sweep.takes_trials:
+    untried = TrialRow.sweep_id == sweep.id, TrialRow.phase == "planned"
+    if connection.execute(delete(TrialRow).where(*untried)).rowcount or sweep.takes_trials:
         logs.write(connection, sweep.id, "The time limit is reached, so no more trials start.")
     return states.change(connection, sweep, takes_trials=False)
 
 
-def _end_search(database: Database, sweep: AnyRow, spec: SweepSpec) -> None:
+def _end_search(database: Database, sweep: SweepRow, spec: SweepSpec) -> None:
     """Every trial has ended, so what is read here stays true until the confirmation is written."""
     with database.read() as connection:
         finalists = confirmation.finalists(connection, sweep, spec) if spec.confirmation else []

@@ -16,13 +16,21 @@ from dropworks.spec.configuration import Configuration, label
 from dropworks.spec.space import Point
 from dropworks.spec.sweep import SweepSpec
 from dropworks_service import experiments
-from dropworks_service.database import tables
-from dropworks_service.database.tables import metrics, trials
+from dropworks_service.database import rows
+from dropworks_service.database.tables import EpochRow, ExperimentRow, Role, SweepRow, TrialRow
 from dropworks_service.queue import cluster, logs
-from dropworks_service.queue.states import AnyRow
 from dropworks_service.sweeps import comparisons
 
-_runs = tables.experiments
+
+class RunProgress(NamedTuple):
+    """Where one of a trial's experiments stands."""
+
+    id: str
+    status: Status
+    stop_as: Status | None
+    paused_by_asha: bool
+    epochs: int
+    """How many it has finished."""
 
 
 class Result(NamedTuple):
@@ -36,14 +44,14 @@ class Result(NamedTuple):
 
 
 def of(
-    connection: Connection, sweep: AnyRow, *where: ColumnElement[bool], limit: int | None = None
-) -> Sequence[AnyRow]:
-    query = select(trials).where(trials.c.sweep_id == sweep.id, *where)
-    return connection.execute(query.order_by(trials.c.number).limit(limit)).all()
+    connection: Connection, sweep: SweepRow, *where: ColumnElement[bool], limit: int | None = None
+) -> Sequence[TrialRow]:
+    query = select(TrialRow).where(TrialRow.sweep_id == sweep.id, *where)
+    return rows.every(connection, query.order_by(TrialRow.number).limit(limit))
 
 
-def count(connection: Connection, sweep: AnyRow, *where: ColumnElement[bool]) -> int:
-    query = select(func.count()).where(trials.c.sweep_id == sweep.id, *where)
+def count(connection: Connection, sweep: SweepRow, *where: ColumnElement[bool]) -> int:
+    query = select(func.count()).where(TrialRow.sweep_id == sweep.id, *where)
     return connection.execute(query).scalar_one()
 
 
@@ -53,38 +61,44 @@ def planned(point: Point | None, each: Configuration) -> dict[str, Any]:
     return {"point": point, "params": each.params, "key": each.key, "spec": spec}
 
 
-def add(connection: Connection, sweep: AnyRow, role: str, rows: Sequence[dict[str, Any]]) -> None:
+def add(connection: Connection, sweep: SweepRow, role: Role, new: Sequence[dict[str, Any]]) -> None:
     first = count(connection, sweep)
-    if numbered := [row | {"number": number} for number, row in enumerate(rows, first)]:
-        statement = insert(trials).values(sweep_id=sweep.id, role=role, phase="planned")
+    if numbered := [row | {"number": number} for number, row in enumerate(new, first)]:
+        statement = insert(TrialRow).values(sweep_id=sweep.id, role=role, phase="planned")
         connection.execute(statement, numbered)
 
 
-def change(connection: Connection, trial: AnyRow, **values: Any) -> None:
-    connection.execute(update(trials).where(trials.c.id == trial.id).values(values))
+def change(connection: Connection, trial: TrialRow, **values: Any) -> None:
+    connection.execute(update(TrialRow).where(TrialRow.id == trial.id).values(values))
 
 
-def configuration(trial: AnyRow) -> Configuration:
+def configuration(trial: TrialRow) -> Configuration:
     return Configuration(trial.params, ExperimentSpec.parse(trial.spec))
 
 
-def runs(connection: Connection, trial: AnyRow) -> Sequence[AnyRow]:
-    """Where its experiments stand, each with the number of its finished `epochs`."""
-    latest = select(func.max(metrics.c.epoch)).where(metrics.c.experiment_id == _runs.c.id)
-    epochs = func.coalesce(latest.scalar_subquery(), 0).label("epochs")
-    query = select(*_runs.c["id", "status", "status_reason", "stop_as"], epochs)
-    return connection.execute(query.where(_runs.c.trial_id == trial.id)).all()
+def runs(connection: Connection, trial: TrialRow) -> list[RunProgress]:
+    latest = select(func.max(EpochRow.epoch)).where(EpochRow.experiment_id == ExperimentRow.id)
+    query = select(
+        ExperimentRow.id,
+        ExperimentRow.status,
+        ExperimentRow.stop_as,
+        ExperimentRow.paused_by_asha,
+        func.coalesce(latest.scalar_subquery(), 0),
+    )
+    found = connection.execute(query.where(ExperimentRow.trial_id == trial.id))
+    return [RunProgress(*run) for run in found]
 
 
 def with_unfinished_runs(
-    connection: Connection, sweep: AnyRow, *where: ColumnElement[bool]
+    connection: Connection, sweep: SweepRow, *where: ColumnElement[bool]
 ) -> Sequence[int]:
     """The ids of the trials that have such a run."""
-    unfinished = _runs.c.sweep_id == sweep.id, _runs.c.status.in_(UNFINISHED)
-    return connection.scalars(select(_runs.c.trial_id).where(*unfinished, *where).distinct()).all()
+    unfinished = ExperimentRow.sweep_id == sweep.id, ExperimentRow.status.in_(UNFINISHED)
+    query = select(ExperimentRow.trial_id).where(*unfinished, *where).distinct()
+    return [id for id in connection.scalars(query) if id is not None]
 
 
-def start(connection: Connection, sweep: AnyRow, spec: SweepSpec, trial: AnyRow) -> None:
+def start(connection: Connection, sweep: SweepRow, spec: SweepSpec, trial: TrialRow) -> None:
     """Queue an experiment for each seed."""
     seeds = spec.confirmation_seeds() if trial.role == "confirmation" else spec.seeds
     found = configuration(trial)
@@ -98,19 +112,19 @@ def start(connection: Connection, sweep: AnyRow, spec: SweepSpec, trial: AnyRow)
 
 
 def prune(connection: Connection, trial_ids: Sequence[int], reason: str) -> None:
-    experiments.stop_all(connection, _runs.c.trial_id.in_(trial_ids), Status.PRUNED, reason)
+    experiments.stop_all(connection, ExperimentRow.trial_id.in_(trial_ids), Status.PRUNED, reason)
 
 
-def results(connection: Connection, sweep: AnyRow, spec: SweepSpec, limit: int) -> list[Result]:
+def results(connection: Connection, sweep: SweepRow, spec: SweepSpec, limit: int) -> list[Result]:
     """Those of the first open trials whose runs have all ended, which nothing can change."""
-    idle = trials.c.id.not_in(with_unfinished_runs(connection, sweep))
-    if not (finished := of(connection, sweep, trials.c.phase == "open", idle, limit=limit)):
+    idle = TrialRow.id.not_in(with_unfinished_runs(connection, sweep))
+    if not (finished := of(connection, sweep, TrialRow.phase == "open", idle, limit=limit)):
         return []
     groups = comparisons.groups(connection, spec, finished, ends_only=True)
     return [_result(spec, trial, group) for trial, group in zip(finished, groups, strict=True)]
 
 
-def _result(spec: SweepSpec, trial: AnyRow, group: Group) -> Result:
+def _result(spec: SweepSpec, trial: TrialRow, group: Group) -> Result:
     title = f"trial {trial.number}" if trial.role == "search" else trial.role
     parts = [title, label(trial.params)]
     measure: str = spec.objective
@@ -124,10 +138,10 @@ def _result(spec: SweepSpec, trial: AnyRow, group: Group) -> Result:
     return Result(trial.number, group.standing, score.mean, " | ".join(parts))
 
 
-def end(connection: Connection, sweep: AnyRow, result: Result) -> None:
+def end(connection: Connection, sweep: SweepRow, result: Result) -> None:
     """Record a result with a line in the log, unless another server or thread just has."""
     score = {"score": result.score} if result.standing == "complete" else {}
-    statement = update(trials).filter_by(sweep_id=sweep.id, number=result.number, phase="open")
+    statement = update(TrialRow).filter_by(sweep_id=sweep.id, number=result.number, phase="open")
     ended = statement.values(phase="ended", standing=result.standing, **score)
     if connection.execute(ended).rowcount:
         logs.write(connection, sweep.id, result.line)

@@ -9,7 +9,7 @@ from dropworks.client import ApiError
 from dropworks.records import EpochMetrics
 from dropworks_service.api import exports
 from dropworks_service.cli import app
-from dropworks_service.database import tables
+from dropworks_service.database.tables import EpochRow
 from tests.support import histories
 from tests.support.servers import small
 
@@ -57,7 +57,7 @@ def test_users_text_stays_text(client):
 
 def test_metrics_are_a_line_for_each_epoch(database, client, tmp_path):
     handle = client.submit(small())
-    histories.fill(database, histories.curve(handle.id, 3), tables.metrics)
+    histories.fill(database, histories.curve(handle.id, 3), EpochRow)
     rows = table(handle.export_metrics(tmp_path / "metrics.csv").read_bytes())
     assert [EpochMetrics.model_validate(row) for row in rows] == handle.metrics() != []
 

@@ -10,8 +10,9 @@ import pytest
 from dropworks.protocol import WORKER_API, Shape
 from dropworks.records import EpochMetrics
 from dropworks.schemas import LogLine
-from dropworks_service import experiments, history
-from dropworks_service.database import tables
+from dropworks_service import history
+from dropworks_service.database import metrics
+from dropworks_service.database.tables import EpochRow
 from dropworks_service.queue import jobs, logs
 from tests.support import histories
 from tests.support.servers import small, until
@@ -23,7 +24,7 @@ EPOCHS = 1000
 def long_run(database, client):
     """It has ended, with a log that is longer than its curve."""
     run = client.submit(small())
-    histories.fill(database, histories.curve(run.id, EPOCHS), tables.metrics)
+    histories.fill(database, histories.curve(run.id, EPOCHS), EpochRow)
     with database.write() as connection:
         logs.write(connection, run.id, *map(str, range(EPOCHS + 250)))
     run.cancel()
@@ -42,7 +43,7 @@ def page_sizes(monkeypatch):
 
         return counted
 
-    monkeypatch.setattr(experiments, "curve", counting(experiments.curve))
+    monkeypatch.setattr(metrics, "curve", counting(metrics.curve))
     monkeypatch.setattr(logs, "read", counting(logs.read))
     return sizes
 

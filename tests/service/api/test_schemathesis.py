@@ -11,7 +11,7 @@ import pytest
 import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
 
-from dropworks_service.database import tables
+from dropworks_service.database.tables import EpochRow
 from tests.support import histories
 from tests.support.servers import small
 
@@ -38,7 +38,7 @@ def cases():
 
 def test_no_request_gets_a_server_error(database, service, client, http, cases):
     histories.fill(database, rows := list(histories.rows(20)))
-    histories.fill(database, histories.curve(rows[0]["id"], 3), tables.metrics)
+    histories.fill(database, histories.curve(rows[0]["id"], 3), EpochRow)
     sweep = client.submit({"base": small(), "space": {"dropout.samples": {"values": [1, 2]}}})
     real = {"experiments": [row["id"] for row in rows], "sweeps": [sweep.pause().id]}
     if not cases:

@@ -7,7 +7,7 @@ from sqlalchemy import select
 from dropworks.client import ApiError, Client
 from dropworks.protocol import Shape
 from dropworks.spec.documents import MAX_BYTES
-from dropworks_service.database import tables
+from dropworks_service.database.tables import TokenRow
 from dropworks_service.queue import jobs
 from tests.support.servers import small
 
@@ -34,7 +34,7 @@ def test_a_named_token_owns_its_work_is_stored_hashed_and_can_be_revoked(service
         with pytest.raises(ApiError, match="revoked"):
             lab.queue()
     with service.database.read() as connection:
-        assert secret not in repr(connection.execute(select(tables.tokens)).all())
+        assert secret not in repr(connection.execute(select(TokenRow)).all())
     assert service.settings.token_file.stat().st_mode & 0o077 == 0
 
 

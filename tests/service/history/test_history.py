@@ -4,20 +4,23 @@ from pathlib import Path
 import pytest
 from sqlalchemy import delete, event
 
+from dropworks.records import Summary
 from dropworks.schemas import HistoryQuery, Status
 from dropworks.spec import ExperimentSpec, SpecError
 from dropworks.spec.sweep import SweepSpec
 from dropworks_service import experiments, history, sweeps
-from dropworks_service.database import tables
+from dropworks_service.database import metrics
+from dropworks_service.database.tables import EpochRow, ExperimentRow, SweepRow
 from dropworks_service.experiments.idempotency import Submission
-from dropworks_service.history import fields, filters
+from dropworks_service.history import filters
+from dropworks_service.history.fields import Fields
 from dropworks_service.history.values import Source
 from dropworks_service.queue import states
 from tests.support import histories
 from tests.support.servers import small
 
 
-def page(database, filter=None, table=tables.experiments, **query):
+def page(database, filter=None, table=ExperimentRow, **query):
     with database.read() as connection:
         rows, token = history.page(connection, table, HistoryQuery(filter=filter, **query))
     return [row.name for row in rows], token
@@ -34,6 +37,8 @@ def add(database, name, end=None, summary=None, **changes):
         if end:
             row = states.move(connection, row, Status.RUNNING, lease="held")
             row = states.move(connection, row, end, summary=summary)
+        if summary:
+            metrics.index_summaries(connection, {row.number: Summary(**summary)})
     return row
 
 
@@ -53,7 +58,7 @@ def test_numbers_and_percentages_compare_as_numbers(database):
 def test_a_diverged_run_never_matches_or_ranks_first(database):
     add(database, "good", Status.SUCCEEDED, histories.summary(val_loss=0.05, val_error=0.05))
     diverged = add(database, "diverged", Status.FAILED)
-    histories.fill(database, histories.curve(diverged.id, 3), tables.metrics)
+    histories.fill(database, histories.curve(diverged.id, 3), EpochRow)
     for metric in ("summary.val_loss", "summary.val_error"):
         for filter in (f"{metric} < 0.1", f"not {metric} >= 0.1", f"{metric} != 1"):
             assert names(database, filter) == ["good"]
@@ -62,16 +67,16 @@ def test_a_diverged_run_never_matches_or_ranks_first(database):
         assert names(database, f"{metric} is null") == ["diverged"]
 
 
-def test_listing_reads_no_metrics(database):
+def test_listing_reads_no_epochs(database):
     histories.fill(database, histories.rows(3))
     statements = []
     event.listen(database.engine, "before_cursor_execute", lambda *call: statements.append(call[2]))
     query = HistoryQuery(filter="summary.val_loss < 1", order_by="summary.epoch")
     with database.read() as connection:
-        rows, _ = history.page(connection, tables.experiments, query)
+        rows, _ = history.page(connection, ExperimentRow, query)
         assert experiments.present(connection, rows, "http://localhost")
     assert statements
-    assert not any("metrics" in statement for statement in statements)
+    assert not any("epochs" in statement for statement in statements)
 
 
 def test_a_date_is_a_whole_day_and_a_time_has_a_zone(database):
@@ -101,8 +106,8 @@ def test_pages_are_stable_while_rows_arrive_and_go(database):
             database, [r | {"name": f"{seed}{r['id']}"} for r in histories.rows(9, seed)]
         )
         with database.write() as connection:
-            last = tables.experiments.c.name == found[-1]
-            connection.execute(delete(tables.experiments).where(last))
+            last = ExperimentRow.name == found[-1]
+            connection.execute(delete(ExperimentRow).where(last))
         while token:
             more, token = page(database, order_by=order_by, page_size=4, page_token=token)
             found += more
@@ -112,7 +117,7 @@ def test_pages_are_stable_while_rows_arrive_and_go(database):
     for query in (
         {"page_token": token, "filter": "owner = 'admin'"},
         {"page_token": token, "order_by": "finished_at"},
-        {"page_token": token, "table": tables.sweeps},
+        {"page_token": token, "table": SweepRow},
         *({"page_token": damaged} for damaged in (token[:-3], f"AAAA{token[4:]}", "7", "é")),
     ):
         with pytest.raises(SpecError, match="page_token: is not from this query"):
@@ -135,14 +140,14 @@ def test_sweeps_are_found_by_their_specs_as_written(database):
         "spec.space.optimizer.lr is not null": ["rate"],
         "spec.space.dropout.samples.values >= 8": ["ratio"],
     }.items():
-        assert names(database, filter, table=tables.sweeps) == expected, filter
+        assert names(database, filter, table=SweepRow) == expected, filter
 
 
 def test_every_field_can_be_searched_up_to_the_limits(database):
     histories.fill(database, histories.rows(5))
-    paths = [path for path, field in fields.of(tables.experiments).items() if "*" not in path]
+    paths = [path for path, field in Fields(ExperimentRow).by_path.items() if "*" not in path]
     for start in range(0, len(paths), filters.MAX_ORDER_FIELDS):
-        some = {p: fields.find(tables.experiments, p) for p in paths[start:][:8]}
+        some = {p: Fields(ExperimentRow).find(p) for p in paths[start:][:8]}
         filter = " and ".join(f"({path} is null or {path} is not null)" for path in some)
         order_by = ", ".join(p + "[0]" * field.is_list for p, field in some.items() if field.kinds)
         first, token = page(database, filter, order_by=order_by, page_size=2)
@@ -188,7 +193,7 @@ def test_every_field_can_be_searched_up_to_the_limits(database):
 )
 def test_a_bad_filter_is_told_where_and_why(text, message):
     with pytest.raises(SpecError, match=f"^filter: .*{message}"):
-        filters.condition(Source(tables.experiments, is_sqlite=True), text)
+        filters.condition(Source(Fields(ExperimentRow), is_sqlite=True), text)
 
 
 @pytest.mark.parametrize(
@@ -202,7 +207,7 @@ def test_a_bad_filter_is_told_where_and_why(text, message):
 )
 def test_a_bad_order_is_told_where_and_why(text, message):
     with pytest.raises(SpecError, match=f"^order_by: .*{message}"):
-        filters.order(Source(tables.experiments, is_sqlite=True), text)
+        filters.order(Source(Fields(ExperimentRow), is_sqlite=True), text)
 
 
 def test_the_manuals_filters_are_valid():
@@ -210,4 +215,4 @@ def test_the_manuals_filters_are_valid():
     examples = re.findall(r"^\| `(.+?)` \|", manual.split("\n## ")[2], re.MULTILINE)
     assert len(examples) > 10
     for example in examples:
-        filters.condition(Source(tables.experiments, is_sqlite=True), example)
+        filters.condition(Source(Fields(ExperimentRow), is_sqlite=True), example)

@@ -8,7 +8,8 @@ from functools import reduce
 
 from dropworks.schemas import HistoryQuery
 from dropworks_service import history
-from dropworks_service.database import tables
+from dropworks_service.database.tables import ExperimentRow
+from dropworks_service.history import search
 from tests.support import histories
 
 NAMES = ["a", "B", "b", "É", "é", "100%", "a_b", "a-b", "a\\b", "it's", "[*?]", "^.$", "10", "😀"]
@@ -106,7 +107,8 @@ def in_order(rows, order):
     return rows
 
 
-def test_filters_and_orders_agree_with_plain_python_on_every_page(database):
+def test_filters_and_orders_agree_with_plain_python_on_every_page(database, monkeypatch):
+    monkeypatch.setattr(search, "CANDIDATES_FOR_EACH_ROW", 2)
     pick = random.Random(0).choice
     rows = [row | {"name": pick(NAMES)} for row in histories.rows(60)]
     histories.fill(database, rows)
@@ -118,7 +120,7 @@ def test_filters_and_orders_agree_with_plain_python_on_every_page(database):
             order_by = ", ".join(map(" ".join, order))
             query, found = HistoryQuery(filter=text, order_by=order_by, page_size=17), []
             while not found or query.page_token:
-                page, query.page_token = history.page(connection, tables.experiments, query)
+                page, query.page_token = history.page(connection, ExperimentRow, query)
                 found.append([row.id for row in page])
             expected = in_order([row for row in rows if truth(row)], order)
             assert [id for page in found for id in page] == [r["id"] for r in expected], query

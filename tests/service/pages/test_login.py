@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import update
 
 from dropworks_service.auth import login_links
-from dropworks_service.database import tables
+from dropworks_service.database.tables import SessionRow
 from dropworks_service.pages.rendering import PLOTLY_URL
 from dropworks_service.pages.routes import PAGES
 from dropworks_service.server import running
@@ -98,7 +98,7 @@ def test_a_session_ends_at_logout_and_with_age(service, visitor):
 
     visitor.get(link(service))
     with service.database.write() as connection:
-        connection.execute(update(tables.sessions).values(expires_at=time.time() - 60))
+        connection.execute(update(SessionRow).values(expires_at=time.time() - 60))
     assert visitor.get(QUEUE).status_code == 401
 
 

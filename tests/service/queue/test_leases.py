@@ -8,6 +8,7 @@ from dropworks.schemas import Status
 from dropworks.spec import ExperimentSpec
 from dropworks_service import experiments
 from dropworks_service.database.engine import Database
+from dropworks_service.database.metrics import curve
 from dropworks_service.queue import jobs, leases, order, states, waiting
 from dropworks_service.queue.capacity import Capacity, Node
 from dropworks_service.settings import ServerSettings
@@ -57,7 +58,7 @@ class Desk:
         return self.do(experiments.stop, self.row(id), status, "asked")
 
     def losses(self, id):
-        return [(each.epoch, each.train_loss) for each in self.do(experiments.curve, id)]
+        return [(each.epoch, each.train_loss) for each in self.do(curve, id)]
 
 
 def metrics(epoch, loss):
@@ -189,7 +190,7 @@ def test_a_resume_that_overtakes_its_pause_keeps_the_run_going(desk):
 def test_runners_that_never_start_fail_the_experiment_they_were_for(desk):
     id, shape = desk.submit(), Shape(workers=1, cpus=1, gpus=0)
     for _ in range(SETTINGS.max_retries + 1):
-        desk.do(leases.blame_start, shape, "No module named torch", SETTINGS)
+        desk.do(leases.count_failed_start, shape, "No module named torch", SETTINGS)
     assert desk.row(id).status == "failed"
     assert "No module named torch" in desk.row(id).status_reason
 
@@ -210,7 +211,9 @@ def test_a_runner_that_never_starts_is_blamed_though_the_nodes_cannot_hold_it(de
     large, small_one = desk.submit(resources={"cpus_per_worker": 4}), desk.submit()
     desk.do(order.refit, Capacity((Node(2, 0),)))
     for _ in range(SETTINGS.max_retries + 1):
-        desk.do(leases.blame_start, Shape(workers=1, cpus=4, gpus=0), "no such node", SETTINGS)
+        desk.do(
+            leases.count_failed_start, Shape(workers=1, cpus=4, gpus=0), "no such node", SETTINGS
+        )
     assert [desk.row(id).status for id in (large, small_one)] == ["failed", "queued"]
 
 

@@ -11,7 +11,7 @@ from dropworks.protocol import attempt_folder
 from dropworks.spec import ExperimentSpec
 from dropworks.spec.configuration import Configuration
 from dropworks_service import sweeps
-from dropworks_service.database import tables
+from dropworks_service.database.tables import EpochRow, ExperimentRow, LogRow, SweepRow
 from dropworks_service.queue import states
 from dropworks_service.sweeps import deletion
 from tests.support.sweeps import Stage, runs_of, succeed_all, wide_sweep
@@ -34,7 +34,7 @@ class Writes:
                     yield connection
                 finally:
                     self._writing = False
-                counted = tables.experiments, tables.metrics, tables.logs
+                counted = ExperimentRow, EpochRow, LogRow
                 self.rows.append(
                     [connection.scalar(select(func.count()).select_from(t)) for t in counted]
                 )
@@ -158,4 +158,4 @@ def test_a_deletion_that_was_cut_short_stays_hidden_and_is_finished(
     for _ in range(2):
         deletion.go_on(database, service.storage)
     assert runs_of(client, sweep) == []
-    assert Stage(service, None).do(states.tally, tables.sweeps)["paused"] == 0
+    assert Stage(service, None).do(states.tally, SweepRow)["paused"] == 0

@@ -10,8 +10,8 @@ from sqlalchemy.exc import OperationalError
 
 from dropworks.client import ApiError, Client
 from dropworks.spec.sweep import SweepSpec
-from dropworks_service import experiments, sweeps
-from dropworks_service.database import tables
+from dropworks_service import datasets, sweeps
+from dropworks_service.database.tables import LogRow
 from dropworks_service.queue import cluster, jobs, states
 from dropworks_service.queue.capacity import Capacity, Node
 from dropworks_service.server import running
@@ -148,7 +148,7 @@ def test_seeds_that_take_turns_reach_each_rung_together_and_are_pruned_together(
     first = driver.request("POST", "/trials/1/follow?after=0").json()
     assert first == {"epoch": 2, "score": pytest.approx(0.51), "prunable": True, "done": False}
     assert not driver.request("POST", "/trials/0/follow?after=0").json()["prunable"]
-    stage.do(trials.change, stage.do(trials.of, stage.do(sweeps.get, sweep.id))[1], cleared=2)
+    stage.do(trials.change, stage.do(trials.of, stage.do(sweeps.get, sweep.id))[1], judged_epoch=2)
     train_to([4, 4])
     assert not driver.request("POST", "/trials/1/follow?after=0").json()["prunable"]
     second = driver.request("POST", "/trials/1/follow?after=2").json()
@@ -207,7 +207,7 @@ def break_results(monkeypatch, sweep, fault):
     ("fault", "cause"),
     [
         (lambda connection: {}["epochs"], "KeyError: 'epochs'"),
-        (lambda connection: connection.execute(insert(tables.logs).values(at=0)), "IntegrityError"),
+        (lambda connection: connection.execute(insert(LogRow).values(at=0)), "IntegrityError"),
     ],
     ids=["in Python", "in SQL"],
 )
@@ -277,10 +277,10 @@ def test_a_data_set_is_in_use_while_a_trial_is_planned_on_it_or_may_be_confirmed
             stage.step()
         sweeps.advance_all(stage.service.database)
         names = space["dataset.name"]["values"]
-        return [name for name in names if stage.do(experiments.unfinished_on, name)]
+        return [name for name in names if stage.do(datasets.unfinished_on, name)]
 
     assert in_use(after_runs=0) == ["digits", "mnist", "svhn", "cifar10"]
-    assert stage.do(experiments.unfinished_on, "svhn") == sweep.id
+    assert stage.do(datasets.unfinished_on, "svhn") == sweep.id
     assert in_use(after_runs=6) == ["digits", "mnist", "cifar10"]
     assert in_use(after_runs=2) == ["digits", "mnist"]
     assert in_use(after_runs=2) == ["digits"]

@@ -17,7 +17,7 @@ def searched(space, score):
         found = spec.configuration(point)
         result = score(found.spec)
         standing = "failed" if result is None else "complete"
-        fields = {"point": point, "params": found.params, "key": found.key, "cleared": 0}
+        fields = {"point": point, "params": found.params, "key": found.key, "judged_epoch": 0}
         trials.append(Trial(number=len(trials), standing=standing, score=result, **fields))
     return [trial.params for trial in trials]
 

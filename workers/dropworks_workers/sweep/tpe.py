@@ -16,6 +16,7 @@ from dropworks.protocol import Trial
 from dropworks.spec import SpecError
 from dropworks.spec.space import Dimension, Point, random_points
 from dropworks.spec.sweep import SweepSpec
+from dropworks.tasks import Metric
 
 _TRIES = 10
 
@@ -38,8 +39,9 @@ def _asked(spec: SweepSpec, trials: Sequence[Trial], seed: int) -> Iterator[Poin
     sampler = optuna.samplers.TPESampler(
         seed=seed, n_startup_trials=min(max((spec.trials or 0) // 4, 3), 10), constant_liar=True
     )
-    study = optuna.create_study(sampler=sampler)
-    study.add_trials([_frozen(trial, space) for trial in trials if trial.point])
+    study = optuna.create_study(sampler=sampler, direction="minimize")
+    metric = spec.scoring.metric
+    study.add_trials([_frozen(trial, space, metric) for trial in trials if trial.point])
     for _ in range(_TRIES):
         yield study.ask(space).params
 
@@ -53,14 +55,14 @@ def _distribution(dimension: Dimension) -> distributions.BaseDistribution:
     return distributions.FloatDistribution(low, high, log=dimension.log_uniform is not None)
 
 
-def _frozen(trial: Trial, space: Distributions) -> FrozenTrial:
-    """What a trial teaches: nothing about the fields that had no effect in it."""
+def _frozen(trial: Trial, space: Distributions, metric: Metric) -> FrozenTrial:
+    """The trial for Optuna, with lower scores better, and without fields that had no effect."""
     params = {path: place for path, place in (trial.point or {}).items() if path in trial.params}
     state, value, steps = TrialState.RUNNING, None, {}
-    if trial.standing == "complete":
-        state, value = TrialState.COMPLETE, trial.score
+    if trial.score is not None and trial.standing == "complete":
+        state, value = TrialState.COMPLETE, metric.cost(trial.score)
     elif trial.score is not None:
-        state, steps = TrialState.PRUNED, {trial.cleared: trial.score}
+        state, steps = TrialState.PRUNED, {trial.judged_epoch: metric.cost(trial.score)}
     elif trial.standing:
         # Optuna ignores failures, and would keep proposing what diverged. This ranks last.
         state, steps = TrialState.PRUNED, {0: math.inf}

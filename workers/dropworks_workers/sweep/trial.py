@@ -29,8 +29,8 @@ class QueuedTrial(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
-        reading = None
-        while reading is None:
-            reading = server().request("POST", self._path, params={"after": self._epoch}).json()
-        self._epoch = reading["epoch"]
-        return {name: value for name, value in reading.items() if value is not None}
+        score = None
+        while score is None:
+            score = server().request("POST", self._path, params={"after": self._epoch}).json()
+        self._epoch = score["epoch"]
+        return {name: value for name, value in score.items() if value is not None}

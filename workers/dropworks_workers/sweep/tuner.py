@@ -31,7 +31,7 @@ def tune_sweep() -> None:
             tune.with_resources(QueuedTrial, _RESOURCES),
             tune_config=tune.TuneConfig(
                 metric="score",
-                mode="min",
+                mode=tune_mode(spec),
                 search_alg=StoredSearch(),
                 scheduler=Halving(spec) if spec.rungs() else None,
                 num_samples=-1,
@@ -50,6 +50,10 @@ def tune_sweep() -> None:
         ).fit()
     if results.errors:
         raise results.errors[0]
+
+
+def tune_mode(spec: SweepSpec) -> str:
+    return "min" if spec.scoring.metric.direction == "lower" else "max"
 
 
 def _search(**which: int) -> Search:
@@ -106,5 +110,5 @@ class Pruner(tune.Callback):
         self, iteration: int, trials: list[Trial], trial: Trial, **_: Any
     ) -> None:
         if trial.last_result["prunable"]:
-            reading = TrialScore.model_validate(trial.last_result).model_dump()
-            server().request("POST", f"/sweep/trials/{trial.config['number']}/prune", json=reading)
+            score = TrialScore.model_validate(trial.last_result).model_dump()
+            server().request("POST", f"/sweep/trials/{trial.config['number']}/prune", json=score)
