@@ -14,7 +14,7 @@ from dropworks.data.catalog import Fit
 from dropworks.data.images import Pixels, ValueRanges, read_image
 from dropworks.data.splits import Data
 from dropworks.errors import ExperimentError
-from dropworks.files import written_whole
+from dropworks.files import atomic_write
 from dropworks.models.building import build_network
 from dropworks.models.catalog import model_info
 from dropworks.models.network import VIEWS, Blueprint, Network
@@ -144,7 +144,7 @@ class Classifier(nn.Module):
 
     def save(self, path: str | Path) -> None:
         """Write the safetensors file that `load_model` reads."""
-        with written_whole(Path(path)) as file:
+        with atomic_write(Path(path)) as file:
             file.write(self.to_bytes())
 
 

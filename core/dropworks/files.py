@@ -9,7 +9,7 @@ from typing import IO
 
 
 @contextmanager
-def written_whole(path: Path, *, private: bool = False) -> Iterator[IO[bytes]]:
+def atomic_write(path: Path, *, private: bool = False) -> Iterator[IO[bytes]]:
     """Write to a temporary file, which replaces `path` when the block ends without an error.
 
     After an error, any earlier file at `path` is unchanged. A `private` file is readable only by

@@ -47,7 +47,7 @@ class Presence(BaseModel):
 
 
 @dataclass(frozen=True)
-class Sighting:
+class PresenceFile:
     """A presence file as it was read, with the evidence on whether its server is alive."""
 
     path: Path
@@ -60,12 +60,12 @@ class Sighting:
     """
     touched_at: float
 
-    def may_live(self, now: float) -> bool:
+    def may_be_alive(self, now: float) -> bool:
         recent = now - self.touched_at < SILENCE_SECONDS
         return self.locked or (recent and not self.server.is_local)
 
 
-def sightings(folder: Path) -> list[Sighting]:
+def presence_files(folder: Path) -> list[PresenceFile]:
     """Read all presence files, including the stale ones that crashed servers left behind."""
     files = []
     for path in sorted(folder.glob("*.json")):
@@ -73,7 +73,7 @@ def sightings(folder: Path) -> list[Sighting]:
         with suppress(OSError, ValidationError), path.open("rb") as file:
             server = Presence.model_validate_json(file.read())
             touched_at = os.fstat(file.fileno()).st_mtime
-            files.append(Sighting(path, server, _is_locked(file.fileno()), touched_at))
+            files.append(PresenceFile(path, server, _is_locked(file.fileno()), touched_at))
     return files
 
 

@@ -12,7 +12,7 @@ import httpx
 from dropworks.checksums import Buffer, checked
 from dropworks.client.transport import Transport, Unreachable
 from dropworks.comparison.results import Comparison
-from dropworks.files import written_whole
+from dropworks.files import atomic_write
 from dropworks.records import EpochMetrics
 from dropworks.schemas import API, Experiment, Items, LogLine, Sweep, Work
 
@@ -134,7 +134,7 @@ def compared(transport: Transport, path: str, options: Mapping[str, Any]) -> Com
 
 
 def _save(content: Iterable[Buffer], target: Path) -> Path:
-    with written_whole(target) as file:
+    with atomic_write(target) as file:
         file.writelines(content)
     return target
 

@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 
 from dropworks.client.transport import Unreachable
-from dropworks.presence import Sighting, sightings, token_digest
+from dropworks.presence import PresenceFile, presence_files, token_digest
 from dropworks.settings import Settings
 
 
@@ -29,16 +29,16 @@ def locate(settings: Settings, url: str | None, token: str | None) -> tuple[str,
     if url:
         crashed = "".join(f" If another one is there now, delete {seen.path}." for seen in known)
         raise Unreachable(f"No answer from {url}: the server of {settings.home} is gone.{crashed}")
-    for seen in sightings(settings.presence_dir):
-        if not seen.server.is_local and seen.may_live(time.time()):
+    for seen in presence_files(settings.presence_dir):
+        if not seen.server.is_local and seen.may_be_alive(time.time()):
             raise Unreachable(seen.server.directions(settings.home))
     raise Unreachable(f"No server runs on {settings.home}, and DROPWORKS_URL names no other.")
 
 
-def _on_this_host(settings: Settings, url: str | None) -> list[Sighting]:
+def _on_this_host(settings: Settings, url: str | None) -> list[PresenceFile]:
     wanted = url and url.replace("//localhost:", "//127.0.0.1:").rstrip("/")
     return [
         seen
-        for seen in sightings(settings.presence_dir)
+        for seen in presence_files(settings.presence_dir)
         if seen.server.is_local and seen.server.trains and wanted in (None, seen.server.url)
     ]

@@ -9,7 +9,7 @@ from typing import IO, TYPE_CHECKING, Any, BinaryIO, NamedTuple, cast
 from urllib.parse import unquote, urlsplit
 
 from dropworks.errors import StorageError
-from dropworks.files import written_whole
+from dropworks.files import atomic_write
 from dropworks.storage.folder import Folder
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ class Storage:
         with ExitStack() as stack:
             with self.writing(key):
                 if path:
-                    file = stack.enter_context(written_whole(path, private=private))
+                    file = stack.enter_context(atomic_write(path, private=private))
                 else:
                     file = stack.enter_context(tempfile.TemporaryFile())
             writer = _Writer(self, key, file)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, BinaryIO
 
-from dropworks.files import written_whole
+from dropworks.files import atomic_write
 
 _CHUNK = 2**20
 
@@ -46,7 +46,7 @@ class Folder:
     def put(
         self, key: str, file: IO[bytes], size: int, advance: Callable[[int], None], *, private: bool
     ) -> None:
-        with written_whole(self.path(key), private=private) as target:
+        with atomic_write(self.path(key), private=private) as target:
             while chunk := file.read(_CHUNK):
                 advance(target.write(chunk))
 

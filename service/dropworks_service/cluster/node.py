@@ -14,7 +14,7 @@ from typing import Annotated, Any
 
 import typer
 
-from dropworks.files import written_whole
+from dropworks.files import atomic_write
 from dropworks_service.credentials import kept_from_jobs, ray_token_file
 from dropworks_service.ray.gpus import offer_gpus
 from dropworks_service.ray.private import private_environment
@@ -72,7 +72,7 @@ def _prepare(*, loopback: bool) -> None:
     home = settings.home / "node"
     os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))  # HOME is about to change
     os.environ.update(private_environment(home, loopback=loopback))
-    with written_whole(ray_token_file(home), private=True) as file:  # Nodes may share a home.
+    with atomic_write(ray_token_file(home), private=True) as file:  # Nodes may share a home.
         file.write(settings.ray_token.get_secret_value().encode())
     for name in list(os.environ):
         if kept_from_jobs(name) or name in ("RAY_ADDRESS", "RAY_AUTH_TOKEN"):

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from dropworks.files import written_whole
-from dropworks.presence import SILENCE_SECONDS, Presence, sightings
+from dropworks.files import atomic_write
+from dropworks.presence import SILENCE_SECONDS, Presence, presence_files
 from dropworks_service.errors import HomeTaken, StartupError
 from dropworks_service.settings import ServerSettings
 
@@ -47,7 +47,7 @@ def present(settings: ServerSettings, server: Presence, *, sole_host: bool) -> I
     name = sha256(f"{server.host_id} {server.url}".encode()).hexdigest()[:16]
     path = settings.presence_dir / f"{name}.json"
     with ExitStack() as stack:
-        with written_whole(path, private=True) as file:
+        with atomic_write(path, private=True) as file:
             file.write(server.model_dump_json().encode())
         held = stack.enter_context(path.open("r+b"))
         stack.callback(path.unlink, missing_ok=True)
@@ -68,8 +68,8 @@ def refuse_other_hosts(settings: ServerSettings) -> None:
         folder.touch()  # The file system's clock is the one that all hosts share.
         now, waited = folder.stat().st_mtime, time.monotonic() - started
         silent = []
-        for seen in sightings(folder):
-            if seen.may_live(now) and not seen.server.is_local:
+        for seen in presence_files(folder):
+            if seen.may_be_alive(now) and not seen.server.is_local:
                 touched = seen.touched_at != first_seen.setdefault(seen.path, seen.touched_at)
                 if seen.locked or touched:
                     raise StartupError(seen.server.directions(settings.home))
