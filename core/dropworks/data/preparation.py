@@ -82,9 +82,8 @@ class Preparation:
         contents = short_hash(digest, self._square.ranges or ValueRanges())
         # A small array of the right shape needs no cached copy. A large one gets one even though
         # there is nothing to decode, so that a node's workers share one memory map.
-        if len(self._rows) and not (
-            self._needs_no_decoding() and math.prod(shape) <= _PRIVATE_BYTES
-        ):
+        is_small_array = self._needs_no_decoding() and math.prod(shape) <= _PRIVATE_BYTES
+        if len(self._rows) and not is_small_array:
             slot = short_hash(self._slot, self._shape, self._square.fit)
             copy = self._cache.pixels(slot, contents, math.prod(shape), self._decoded)
             if copy and resident:

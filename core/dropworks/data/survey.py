@@ -78,9 +78,8 @@ def survey(source: Source, progress: Progress, threads: int = 1) -> Survey:
         if isinstance(finding, str):
             undecodable.setdefault(role, {})[row] = finding
         elif finding:
-            extents[finding.floats] = finding.extent.joined(
-                extents.get(finding.floats, finding.extent)
-            )
+            floats, extent = finding
+            extents[floats] = extent.joined(extents.get(floats, extent))
     ranges = {floats: extent.range(floats=floats) for floats, extent in extents.items()}
     return Survey(undecodable=undecodable, ranges=ValueRanges(ranges.get(False), ranges.get(True)))
 

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple, get_args
 
@@ -72,9 +73,8 @@ class Rows(Examples):
         return f"{self._tree.where(self._shards[shard].name)}, row {row - self._first_rows[shard]}"
 
     def fetch(self, rows: Integers, progress: Progress) -> None:
-        for row, content in self._read(
-            rows[self._extents[rows, 0] < 0], progress, low_memory=False
-        ):
+        missing = rows[self._extents[rows, 0] < 0]
+        for row, content in self._read(missing, progress, low_memory=False):
             self._extents[row] = len(content), self._copy.tell()
             self._copy.write(content)
         self._copy.flush()
@@ -127,9 +127,7 @@ class Rows(Examples):
 
         Shards and row groups without a wanted row are skipped.
         """
-        for shard, first, end in zip(
-            self._shards, self._first_rows, self._first_rows[1:], strict=False
-        ):
+        for shard, (first, end) in zip(self._shards, pairwise(self._first_rows), strict=True):
             if not wanted[first:end].any():
                 continue
             with _open(self._tree, shard.name) as file:
@@ -276,11 +274,12 @@ def _shard(tree: Tree, name: str, limit_check: _LimitCheck) -> _Shard:
         if pa.types.is_nested(schema.field(label).type):
             raise _label_type_error(where, label)
         split_columns = [
-            c for c in schema.names if c.lower() in _SPLIT_COLUMNS and c not in (image, label)
-        ]
-        split_columns = [c for c in split_columns if not pa.types.is_nested(schema.field(c).type)][
-            :1
-        ]
+            column
+            for column in schema.names
+            if column.lower() in _SPLIT_COLUMNS
+            and column not in (image, label)
+            and not pa.types.is_nested(schema.field(column).type)
+        ][:1]
         limit_check.add(file.metadata, image, [label, *split_columns])
     with _open(tree, name, read_dictionary=[label, *split_columns]) as file:
         values, indices = _dictionary_encoded(file, label)

@@ -188,8 +188,5 @@ def as_image(pixels: NDArray[np.uint8]) -> Image.Image:
 def _as_high_depth(values: Array) -> HighDepth:
     if not np.isfinite([values.min(), values.max()]).all():
         raise ValueError("it holds NaN or infinity: replace those with numbers")
-    return (
-        HighDepth(values[..., :-1], values[..., -1])
-        if values.shape[2] in (2, 4)
-        else HighDepth(values)
-    )
+    has_alpha = values.shape[2] in (2, 4)
+    return HighDepth(values[..., :-1], values[..., -1]) if has_alpha else HighDepth(values)

@@ -90,11 +90,9 @@ def _in_8_bits(high_depth: HighDepth, ranges: ValueRanges | None) -> Image.Image
     if ranges is None:
         raise ValueError("the range of its values is not known")
     image = as_image(ranges.levels(high_depth.colours))
-    if high_depth.alpha is not None:
-        opacity = Extent(0, float(high_depth.alpha.max()), 0).range(
-            floats=high_depth.alpha.dtype.kind == "f"
-        )
-        image.putalpha(Image.fromarray(to_levels(high_depth.alpha, opacity)))
+    if (alpha := high_depth.alpha) is not None:
+        alpha_range = Extent(0, float(alpha.max()), 0).range(floats=alpha.dtype.kind == "f")
+        image.putalpha(Image.fromarray(to_levels(alpha, alpha_range)))
     return image
 
 
