@@ -6,8 +6,9 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import Field
 
+from dropworks.plugins.description import MAX_PLUGINS, Plugin
 from dropworks.records import DataSummary, Environment, Record, Summary
-from dropworks.validation import Problem
+from dropworks.validation import Problem, Section
 
 API = "/api/v1"
 MAX_PAGE_SIZE = 1000
@@ -180,17 +181,35 @@ class ModelEntry(Record):
 class DatasetEntry(Record):
     name: str
     """What to write in `dataset.name`."""
-    source: Literal["built_in", "directory", "upload"]
-    """Whether it is built in, lies in the server's data directory, or was uploaded."""
+    source: Literal["built_in", "directory", "upload", "plugin"]
+    """Whether it is built in, lies in the data directory, was uploaded, or is a plugin's."""
     description: str
     """What it is, in a few words."""
 
 
 class Dataset(DatasetEntry):
     data: DataSummary | None = None
-    """What a spec that only names it would read. Null for a built-in set that is not there yet."""
+    """What a spec that only names it would read. Null for a plugin's, or before a download."""
     decoded: bool = False
     """Whether its image files were tried. Otherwise `data` counts any that a job will leave out."""
+
+
+class PluginFile(Section):
+    """A Python file, with what it defined when the client ran it."""
+
+    source: str
+    """The file's text, of up to 1 MiB in UTF-8."""
+    plugins: list[Plugin] = Field(min_length=1, max_length=MAX_PLUGINS)
+    """Its definitions. The server sets their `file` and `sha256`."""
+
+
+class PluginEntry(Plugin):
+    added_at: datetime
+    """When this version was added."""
+
+    def plugin(self) -> Plugin:
+        """As a spec records it."""
+        return Plugin.parse(self.model_dump(exclude={"added_at"}))
 
 
 class Token(Record):

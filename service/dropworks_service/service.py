@@ -18,6 +18,8 @@ class Service:
     storage: Storage
     url: str
     """Where users reach this server."""
+    on_loopback: bool = False
+    """Whether it listens on a loopback address only."""
     ray: RayApi | None = None
     """None where the server only opens the history, and while the embedded Ray restarts."""
     closing: threading.Event = field(default_factory=threading.Event)

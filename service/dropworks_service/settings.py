@@ -30,6 +30,7 @@ class ServerSettings(Settings):
     ray_dashboard_url: str | None = None
     worker_url: str | None = None
     allowed_hosts: Annotated[list[str], NoDecode, BeforeValidator(_split)] = Field(default=[])
+    allow_plugins: bool = False
     cpus: int | None = Field(default=None, ge=1)
     gpus: int | None = Field(default=None, ge=0, le=64)
     cluster_can_grow: bool = False

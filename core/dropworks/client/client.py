@@ -27,6 +27,8 @@ from dropworks.schemas import (
     ModelEntry,
     NewToken,
     Page,
+    PluginEntry,
+    PluginFile,
     Queue,
     Sweep,
     Token,
@@ -163,6 +165,31 @@ class Client:
 
     def remove_dataset(self, name: str) -> None:
         self.transport.request("DELETE", f"{API}/datasets/{quote(name, safe='')}")
+
+    def plugins(self) -> list[PluginEntry]:
+        return self._ask("GET", "/plugins", Items[PluginEntry]).items
+
+    def add_plugins(self, path: Path | str) -> list[PluginEntry]:
+        """Run a Python file in this process, and upload it with what it defines.
+
+        It replaces the server's file of the same name. This needs the admin token.
+        """
+        from dropworks.plugins.loading import load_source  # It imports torch.
+
+        name, source = Path(path).name, Path(path).read_bytes()
+        if not name.endswith(".py"):
+            raise ClientError(f"{path} should be a Python file, whose name ends in .py.")
+        try:
+            text = source.decode()
+        except UnicodeDecodeError as error:
+            raise ClientError(f"{path} should be saved as UTF-8: {error}.") from None
+        upload = PluginFile.parse({"source": text, "plugins": load_source(source, name)})
+        route, body = f"/plugins/{quote(name, safe='')}", upload.model_dump(mode="json")
+        return self._ask("PUT", route, Items[PluginEntry], json=body).items
+
+    def remove_plugins(self, file: Path | str) -> None:
+        """Remove what a file defines, by the file's name. This needs the admin token."""
+        self.transport.request("DELETE", f"{API}/plugins/{quote(Path(file).name, safe='')}")
 
     def tokens(self) -> list[Token]:
         return self._ask("GET", "/tokens", Items[Token]).items

@@ -15,6 +15,7 @@ from dropworks.validation import NotBoolean, Section, Text
 Kind = Literal["model", "method", "dataset"]
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][\w.-]{0,99}$")]
 Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+MAX_PLUGINS = 200
 
 _TYPES: dict[str, Any] = {
     "number": Annotated[float, NotBoolean],
@@ -52,11 +53,17 @@ class Plugin(Section):
     def missing(self, *_: object) -> NoReturn:
         place = f"the plugin {self.file}" if self.file else "a notebook"
         raise ExperimentError(
-            f"the {self.kind} {self.name} comes from {place}: import its code in this process first"
+            f"the {self.kind} {self.name} comes from {place}: import its code in this process "
+            "first, or give `dropworks predict` its file with --plugin"
         )
 
 
 _MODEL_INFO = TypeAdapter(ModelInfo)
+
+
+def source_key(sha256: str) -> str:
+    """Where in the storage a plugin's source is kept."""
+    return f"plugins/{sha256}.py"
 
 
 def model_settings(info: ModelInfo) -> dict[str, JsonValue]:
@@ -70,7 +77,7 @@ def method_settings(method: type[Method]) -> dict[str, JsonValue]:
     kept = ("type", "enum", "description", *_BOUNDS)
     settings: dict[str, Any] = {}
     for name, field in method.model_fields.items():
-        if name not in Method.model_fields:
+        if name not in Method.model_fields or (name == "samples" and field.default != 1):
             settings[name] = {key: schemas[name][key] for key in kept if key in schemas[name]}
             if not field.is_required():
                 default = field.get_default(call_default_factory=True)

@@ -10,16 +10,12 @@ from typing import TYPE_CHECKING
 
 from dropworks.errors import ExperimentError
 from dropworks.plugins import registry
-from dropworks.plugins.description import Plugin
+from dropworks.plugins.description import Plugin, source_key
+from dropworks.plugins.process_state import restored_settings
 from dropworks.plugins.tracebacks import blaming
 
 if TYPE_CHECKING:
     from dropworks.storage import Storage
-
-
-def source_key(sha256: str) -> str:
-    """Where in the storage a plugin's source is kept."""
-    return f"plugins/{sha256}.py"
 
 
 def load_source(source: bytes, file: str) -> list[Plugin]:
@@ -35,6 +31,12 @@ def load_source(source: bytes, file: str) -> list[Plugin]:
 
 def load_file(path: Path | str) -> list[Plugin]:
     return load_source(Path(path).read_bytes(), Path(path).name)
+
+
+def import_file(path: Path | str) -> None:
+    """As an import of the file would, let its definitions stand in for other versions too."""
+    for plugin in load_file(path):
+        registry.register(registry.by_hash[plugin.sha256 or ""][plugin.kind, plugin.name])
 
 
 def load_stored(storage: "Storage", plugins: list[Plugin]) -> None:
@@ -59,7 +61,8 @@ def _run(source: bytes, file: str, sha256: str) -> registry.Definitions:
     # The path names no real file, so tracebacks take their lines from `linecache`.
     path = module.__file__ = f"plugin-{sha256[:12]}/{file}"
     sys.modules[module.__name__] = module
-    with blaming([path]), registry.collecting() as found:
+    # A runner runs a file once, so a setting that stayed would reach other people's experiments.
+    with blaming([path]), restored_settings(), registry.collecting() as found:
         text = decode_source(source)
         linecache.cache[path] = len(text), None, text.splitlines(keepends=True), path
         exec(compile(text, path, "exec", dont_inherit=True), vars(module))

@@ -52,4 +52,6 @@ def _format(error: BaseException, paths: Collection[str]) -> str:
     ]
     message = "".join(traceback.format_exception_only(error))[:_MAX_MESSAGE]
     lines = traceback.format_list(shown[:_MAX_FRAMES])
-    return "".join(["Traceback (most recent call last):\n", *lines, message]).rstrip()
+    text = "".join(["Traceback (most recent call last):\n", *lines, message]).rstrip()
+    # JSON can't carry an unpaired surrogate, and PostgreSQL can't store a NUL.
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")

@@ -21,7 +21,7 @@ from dropworks.validation import Problem, Section, SpecError
 
 RUN_FIELDS = ("name", "tags", "priority", "training.seed")
 """The fields that may differ between the runs of one configuration."""
-_HASH_DIGITS = 8
+HASH_DIGITS = 8
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ def label(params: Params) -> str:
     parts = []
     for path, last_key in zip(paths, last_keys, strict=True):
         if within(path, "plugins"):
-            parts.append(f"{last_key}@{str(params[path])[:_HASH_DIGITS]}")
+            parts.append(f"{last_key}@{str(params[path])[:HASH_DIGITS]}")
         else:
             name = path if last_key == "name" or last_keys.count(last_key) > 1 else last_key
             parts.append(f"{name}={_format_value(params[path])}")

@@ -3,7 +3,6 @@
 import asyncio
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -16,9 +15,10 @@ from dropworks.data.sources.description import describe
 from dropworks.models.catalog import models
 from dropworks.schemas import Dataset, DatasetEntry, Items, ModelEntry
 from dropworks.spec.experiment import DatasetName
-from dropworks_service import datasets
+from dropworks_service import datasets, plugins
 from dropworks_service.api.dependencies import TheService, chunks
 from dropworks_service.errors import Conflict, NotFound
+from dropworks_service.service import Service
 
 router = APIRouter(tags=["models and data"])
 
@@ -31,16 +31,29 @@ _reader = ThreadPoolExecutor(1, "dropworks-datasets")
 
 
 @router.get("/models")
-def list_models() -> Items[ModelEntry]:
-    """The built-in models, and those that installed packages add."""
-    described = [{"name": name, **asdict(info)} for name, info in models().items()]
+def list_models(service: TheService) -> Items[ModelEntry]:
+    """The built-in models, and those that installed packages and plugins add."""
+    added = {each.name: each.model_info() for each in plugins.added(service) if each.kind == "model"}
+    described = [{"name": name, **vars(info)} for name, info in (models() | added).items()]
     return Items(items=[ModelEntry.model_validate(entry) for entry in described])
 
 
 @router.get("/datasets")
 def list_datasets(service: TheService) -> Items[DatasetEntry]:
-    """The built-in data sets, those in the data directory, and the uploads."""
-    return Items(items=listing.datasets(service.settings.data_dir, service.storage))
+    """The built-in data sets, those in the data directory, the uploads and those of plugins."""
+    stored = listing.datasets(service.settings.data_dir, service.storage)
+    entries = {entry.name: entry for entry in stored} | _of_plugins(service)
+    return Items(items=list(entries.values()))
+
+
+def _of_plugins(service: Service) -> dict[str, DatasetEntry]:
+    return {
+        each.name: DatasetEntry(
+            name=each.name, source="plugin", description=each.description or f"From {each.file}"
+        )
+        for each in plugins.added(service)
+        if each.kind == "dataset"
+    }
 
 
 @router.get("/datasets/{name}")
@@ -50,9 +63,12 @@ async def get_dataset(
 ) -> Dataset:
     """Its classes with their counts, its splits, and what is left out. Downloads nothing."""
     where = service.settings.data_dir, service.storage
+    of_plugins = await run_in_threadpool(_of_plugins, service)
+    if name in of_plugins:
+        return Dataset(**of_plugins[name].model_dump())
     if dataset := await asyncio.wrap_future(_reader.submit(describe, name, *where)):
         return dataset
-    raise NotFound(await run_in_threadpool(listing.missing, name, *where))
+    raise NotFound(await run_in_threadpool(listing.missing, name, *where, of_plugins))
 
 
 @router.post(
@@ -67,6 +83,8 @@ async def upload_dataset(
 ) -> Dataset:
     """Keep the body as a data set: a zip or tar of class folders, an .npz, or a Parquet file."""
     storage, data_dir = service.storage, service.settings.data_dir
+    if name in await run_in_threadpool(_of_plugins, service):
+        raise Conflict(f"a plugin has a data set {name!r}: choose another name")
     try:
         await run_in_threadpool(uploads.check_name, storage, name, data_dir)
         with tempfile.NamedTemporaryFile(dir=service.settings.home, prefix="upload-") as file:
@@ -83,6 +101,8 @@ async def upload_dataset(
 @router.delete("/datasets/{name}", status_code=204)
 def delete_dataset(service: TheService, name: UploadName) -> None:
     """Remove an upload. Finished experiments and their models stay."""
+    if name in _of_plugins(service):
+        raise Conflict(f"{name!r} is a plugin's data set: use `dropworks plugins remove`.")
     with service.database.read() as connection:
         if user := datasets.unfinished_on(connection, name):
             raise Conflict(f"{user} still needs {name!r}: let it finish, or cancel it.")

@@ -63,7 +63,7 @@ Owner = Annotated[str, Depends(authenticate)]
 
 async def require_admin(owner: Owner, bearer: Bearer) -> None:
     if owner != tokens.ADMIN or bearer is None:  # a session must not be able to outlive itself
-        raise Forbidden("Only the server's own token manages tokens.")
+        raise Forbidden("Only the server's own token manages tokens and plugins.")
 
 
 async def readers_turn(request: Request, service: TheService) -> AsyncIterator[None]:

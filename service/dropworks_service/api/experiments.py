@@ -10,7 +10,8 @@ from dropworks import checksums
 from dropworks.records import EpochMetrics
 from dropworks.schemas import Experiment, HistoryQuery, Items, Page, Status
 from dropworks.spec import ExperimentSpec
-from dropworks_service import datasets, experiments
+from dropworks.spec.versions import parse_experiment
+from dropworks_service import datasets, experiments, plugins
 from dropworks_service.api import streaming
 from dropworks_service.api.dependencies import (
     Id,
@@ -33,7 +34,8 @@ downloads = APIRouter(prefix="/experiments", tags=["experiments"])
 @router.post("", status_code=201, openapi_extra=takes(schema_of(ExperimentSpec)))
 def submit_experiment(service: TheService, submission: TheSubmission) -> Experiment:
     """Queue a spec, sent as JSON or YAML."""
-    spec, can_grow = ExperimentSpec.parse(submission.document), service.settings.cluster_can_grow
+    spec = parse_experiment(submission.document, plugins.added(service))
+    can_grow = service.settings.cluster_can_grow
     datasets.check_named(service, [spec])
     with service.database.write() as connection:
         row = submission.once(

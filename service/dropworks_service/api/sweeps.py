@@ -8,7 +8,8 @@ from dropworks.schemas import HistoryQuery, Page, Status, Sweep
 from dropworks.spec import SpecError
 from dropworks.spec.configuration import within
 from dropworks.spec.sweep import Plan, SweepSpec
-from dropworks_service import datasets, sweeps
+from dropworks.spec.versions import parse_sweep
+from dropworks_service import datasets, plugins, sweeps
 from dropworks_service.api.dependencies import (
     Id,
     Owner,
@@ -27,8 +28,8 @@ router = APIRouter(prefix="/sweeps", tags=["sweeps"])
 @router.post("", status_code=201, openapi_extra=takes(schema_of(SweepSpec)))
 def submit_sweep(service: TheService, submission: TheSubmission) -> Sweep:
     """Start a sweep, sent as JSON or YAML. Its trials join the queue as ordinary experiments."""
-    spec, can_grow = SweepSpec.parse(submission.document), service.settings.cluster_can_grow
-    plan = spec.plan()
+    spec = parse_sweep(submission.document, plugins.added(service))
+    plan, can_grow = spec.plan(), service.settings.cluster_can_grow
     _check_datasets(service, spec, plan)
     row = sweeps.submit(service.database, submission, spec, plan, can_grow=can_grow)
     return SWEEPS.get(service, row.id)

@@ -1,5 +1,7 @@
 """Commands for data sets, models and predictions."""
 
+import sys
+from contextlib import redirect_stdout
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -49,12 +51,15 @@ def show(name: str, as_json: AsJson = False) -> None:
 
 def _print_dataset(title: str, dataset: Dataset) -> None:
     say(title)
+    if dataset.source == "plugin":
+        say("Only runners run a plugin. An experiment on it shows its classes and splits.")
+        return
     if dataset.data is None:
         say("It is not in the server's data directory yet.")
         return
     print_data(dataset.data)
     if not dataset.decoded:
-        say("Its files are too many to decode here. A job will name any that it leaves out.")
+        say("Its files are too many to decode here. An experiment will name any that it leaves out.")
 
 
 def print_data(data: DataSummary) -> None:
@@ -103,11 +108,19 @@ def predict(
     model: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="An exported model.")],
     images: Annotated[list[Path], typer.Argument(exists=True, dir_okay=False)],
     views: Annotated[bool, typer.Option(help="Average over the model's mirrored views.")] = False,
+    plugin: Annotated[
+        list[Path] | None,
+        typer.Option(exists=True, dir_okay=False, help="The Python file that defines the model."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Label image files with an exported model. Needs no server."""
     from dropworks.export import load_model
+    from dropworks.plugins.loading import import_file
 
+    with redirect_stdout(sys.stderr):  # A plugin's file may print.
+        for file in plugin or ():
+            import_file(file)
     labelled = list(zip(images, load_model(model).predict(images, views=views), strict=True))
     if as_json:
         print_json(

@@ -10,8 +10,9 @@ from dropworks.client import Client, ClientError, Unreachable
 from dropworks.nested import with_value
 from dropworks.schemas import Status, Work
 from dropworks.settings import Settings
-from dropworks.spec import ExperimentSpec, documents
-from dropworks.spec.sweep import SweepSpec, is_sweep, placed
+from dropworks.spec import SpecError, documents
+from dropworks.spec.sweep import is_sweep, placed
+from dropworks.spec.versions import parse_experiment, parse_sweep
 from dropworks_service.cli import progress
 from dropworks_service.cli.connection import WorkId, connect, find, stop_on_sigterm
 from dropworks_service.cli.terminal import AsJson, Exit, err, print_json, say
@@ -40,9 +41,19 @@ def _changed(document: Any, changes: list[str] | None) -> Any:
 
 def _read(spec: Path, changes: list[str] | None) -> Any:
     document = _changed(documents.read(spec), changes)
-    if not Settings().url:  # refuse before Ray starts. Another machine may have other plugins.
-        (SweepSpec if is_sweep(document) else ExperimentSpec).parse(document)
+    if not Settings().url:  # Another machine may have other packages, which add other models.
+        _check_before_ray_starts(document)
     return document
+
+
+def _check_before_ray_starts(document: Any) -> None:
+    parse = parse_sweep if is_sweep(document) else parse_experiment
+    try:
+        parse(document, [])
+    except SpecError:  # It may name a plugin. Asking for those is slower, so it comes second.
+        with connect() as client:
+            added = [entry.plugin() for entry in client.plugins()]
+        parse(document, added)
 
 
 def _report(work: Work, as_json: bool) -> None:

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any
 
-from fastapi import APIRouter, Depends, FastAPI
+from fastapi import API, PluginFileRouter, Depends, FastAPI
 from prometheus_client import CollectorRegistry
 from pydantic.json_schema import models_json_schema
 
@@ -19,6 +19,7 @@ from dropworks_service.api import (
     experiments,
     exports,
     operations,
+    plugins,
     problems,
     prometheus,
     sweeps,
@@ -56,6 +57,7 @@ def create_app(service: Service) -> FastAPI:
         events.router_for(SweepRow),
         comparisons.router,
         operations.router,
+        plugins.router,
         tokens.router,
     ):
         private.include_router(router, prefix=API, dependencies=in_turn)
@@ -66,9 +68,9 @@ def create_app(service: Service) -> FastAPI:
     @private.get("/openapi.json", include_in_schema=False)
     @cache
     def get_openapi() -> dict[str, Any]:
-        # Routes read their specs themselves, to take YAML too, so FastAPI hasn't seen the models.
+        # Routes read these bodies themselves, within limits, so FastAPI hasn't seen the models.
         _, specs = models_json_schema(
-            [(ExperimentSpec, "validation"), (SweepSpec, "validation")],
+            [(model, "validation") for model in (ExperimentSpec, SweepSpec, PluginFile)],
             ref_template="#/components/schemas/{model}",
         )
         document = app.openapi()

@@ -49,6 +49,7 @@ def running(
         stack.enter_context(home.present(settings, presence, sole_host=sole_host))
         service = _open(settings, (trains and settings.url) or local_url)
         stack.callback(service.database.close)
+        service.on_loopback = ip_address(listener.getsockname()[0]).is_loopback
         if trains and settings.ray_address:
             service.ray = RayApi(settings.ray_address, settings.dashboard_token())
         elif trains:

@@ -1,5 +1,6 @@
 """The data sets that a spec can name."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from dropworks.data.catalog import BUILT_IN
@@ -36,16 +37,20 @@ def entry(name: str, data_dir: Path, storage: Storage | None) -> DatasetEntry | 
     return next((_in_directory(name, path) for path in paths_named(name, data_dir)), None)
 
 
-def check_exists(name: str, data_dir: Path, storage: Storage | None) -> None:
+def check_exists(
+    name: str, data_dir: Path, storage: Storage | None, plugins: Collection[str] = ()
+) -> None:
     """Raise `SpecError` for a name that no data set has. Reads no data set."""
     if name not in BUILT_IN and not entry(name, data_dir, storage):
-        message = missing(name, data_dir, storage)
+        message = missing(name, data_dir, storage, plugins)
         raise SpecError(Problem(field="dataset.name", value=shown(name), message=message))
 
 
-def missing(name: str, data_dir: Path, storage: Storage | None) -> str:
-    """The message for a name that no data set has."""
-    hint = suggest(name, (each.name for each in datasets(data_dir, storage)))
+def missing(
+    name: str, data_dir: Path, storage: Storage | None, plugins: Collection[str] = ()
+) -> str:
+    """The message for a name that no data set has. It may suggest one of the plugins' names."""
+    hint = suggest(name, [*plugins, *(each.name for each in datasets(data_dir, storage))])
     return f"there is no data set {name!r} in {data_dir} or the uploads: {hint}"
 
 
