@@ -19,7 +19,7 @@ from dropworks.data.catalog import AUTO_VALIDATION, BUILT_IN, Fit, dataset_info
 from dropworks.messages import suggest
 from dropworks.methods import Method
 from dropworks.models.catalog import TIMM_PREFIX, ModelInfo, models
-from dropworks.plugins.description import MAX_PLUGINS, Kind, Plugin
+from dropworks.plugins.description import Kind, Plugin
 from dropworks.plugins.registry import Plugins
 from dropworks.spec.dropout import DropoutSchema, parse_dropout
 from dropworks.spec.optimizer import OptimizerSpec
@@ -184,7 +184,7 @@ class ExperimentSpec(Section):
     """Labels to filter the history by."""
     priority: Priority = 0
     """Higher runs first."""
-    plugins: Annotated[list[Plugin], Field(max_length=MAX_PLUGINS)] = Field(default_factory=list)
+    plugins: list[Plugin] = Field(default_factory=list)
     """The versions of the plugins that it uses. Dropworks fills this in."""
     dataset: DatasetSpec
     """The data."""

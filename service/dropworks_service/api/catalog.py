@@ -33,7 +33,9 @@ _reader = ThreadPoolExecutor(1, "dropworks-datasets")
 @router.get("/models")
 def list_models(service: TheService) -> Items[ModelEntry]:
     """The built-in models, and those that installed packages and plugins add."""
-    added = {each.name: each.model_info() for each in plugins.added(service) if each.kind == "model"}
+    added = {
+        each.name: each.model_info() for each in plugins.added(service) if each.kind == "model"
+    }
     described = [{"name": name, **vars(info)} for name, info in (models() | added).items()]
     return Items(items=[ModelEntry.model_validate(entry) for entry in described])
 

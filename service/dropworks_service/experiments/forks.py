@@ -1,16 +1,18 @@
 """Starting a new experiment from another's checkpoint."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from dropworks import checksums
 from dropworks.messages import shown
 from dropworks.methods import Method
 from dropworks.nested import merged, value_at, with_value
+from dropworks.plugins.description import Plugin
 from dropworks.protocol import attempt_folder
 from dropworks.records import Checkpoint
 from dropworks.spec import ExperimentSpec, Problem, SpecError
-from dropworks_service import datasets
+from dropworks.spec.versions import parse_experiment
+from dropworks_service import datasets, plugins
 from dropworks_service.database.tables import Document, ExperimentRow
 from dropworks_service.errors import Conflict
 from dropworks_service.experiments import files, lifecycle
@@ -36,7 +38,7 @@ def fork(service: Service, source_id: str, submission: Submission) -> Experiment
         raise Conflict(f"{source.id} has no checkpoint to start from: submit a spec instead.")
     start = Checkpoint.model_validate(source.checkpoint)
     changes = {} if submission.document is None else submission.document
-    spec = changed_spec(source.spec, changes)
+    spec = changed_spec(source.spec, changes, plugins.added(service))
     _check(source, spec, start)
     datasets.check_named(service, [spec])
 
@@ -68,13 +70,22 @@ def fork(service: Service, source_id: str, submission: Submission) -> Experiment
         files.prune(service.database, service.storage, fork_id)
 
 
-def changed_spec(stored: Document, changes: Any) -> ExperimentSpec:
-    """The stored spec with these changes, where defaults that a change outdates are found anew."""
-    wanted, kept = merged(stored, changes), stored
-    for path in _outdated(ExperimentSpec.stored(stored), wanted):
+def changed_spec(stored: Document, changes: Any, added: Iterable[Plugin] = ()) -> ExperimentSpec:
+    """The stored spec with these changes, where defaults that a change outdates are found anew.
+
+    It keeps the versions of its plugins. Only a name that it did not use comes from `added`.
+    """
+    before, wanted, kept = ExperimentSpec.stored(stored), merged(stored, changes), stored
+    for path in _outdated(before, wanted):
         if value_at(kept, path.split(".")) is not None:
             kept = with_value(kept, path, None)
-    return ExperimentSpec.parse(merged(kept, changes))
+    used = {
+        "dataset": before.dataset.name,
+        "model": before.model.name,
+        "method": before.dropout.method,
+    }
+    new = [plugin for plugin in added if plugin.name != used[plugin.kind]]
+    return parse_experiment(merged(kept, changes), [*before.plugins, *new])
 
 
 def _outdated(before: ExperimentSpec, wanted: Any) -> Iterator[str]:

@@ -60,7 +60,9 @@ def remove(connection: Connection, file: str) -> None:
         return
     entries = listed(connection)
     if holder := next((entry.file for entry in entries if entry.name == file), None):
-        raise NotFound(f"{file} comes from {holder}: remove that file, or edit it and add it again.")
+        raise NotFound(
+            f"{file} comes from {holder}: remove that file, or edit it and add it again."
+        )
     files = {entry.file for entry in entries if entry.file}
     hint = suggest(file, files) if files else "none has been added"
     raise NotFound(f"There is no plugin file {file!r}: {hint}")

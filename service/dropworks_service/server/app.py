@@ -3,12 +3,12 @@
 from functools import cache
 from typing import Any
 
-from fastapi import API, PluginFileRouter, Depends, FastAPI
+from fastapi import APIRouter, Depends, FastAPI
 from prometheus_client import CollectorRegistry
 from pydantic.json_schema import models_json_schema
 
 from dropworks import __version__
-from dropworks.schemas import API
+from dropworks.schemas import API, PluginFile
 from dropworks.spec import ExperimentSpec
 from dropworks.spec.sweep import SweepSpec
 from dropworks_service.api import (
