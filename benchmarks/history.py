@@ -47,6 +47,8 @@ COMMON = {
     "last to finish": ("status = 'succeeded'", "finished_at desc"),
     "first to start": ("", "started_at"),
     "two keys": ("status != 'failed'", "spec.dropout.samples desc, summary.val_error"),
+    "another metric": ("summary.train_loss < 0.5", "summary.test_loss desc"),
+    "a rare value": ("summary.val_loss < 0.0001", ""),
     "no match": (f"{_CIFAR} and spec.dropout.samples = 3", ""),
 }
 OTHER = {
@@ -109,9 +111,10 @@ def fill(url: str, count: int) -> None:
                 connection.exec_driver_sql(statement)
 
     rows = histories.rows(count)
-    on_postgresql("ALTER TABLE experiments SET (autovacuum_enabled = false)")
+    for table in ("experiments", "summary_values"):
+        on_postgresql(f"ALTER TABLE {table} SET (autovacuum_enabled = false)")
     histories.fill(database, islice(rows, count * 5 // 6))
-    on_postgresql("VACUUM experiments")
+    on_postgresql("VACUUM experiments, summary_values")
     histories.fill(database, rows)
     histories.fill(database, histories.curve(first_id(), EPOCHS), EpochRow)
     database.close()

@@ -6,6 +6,7 @@ from contextlib import closing, suppress
 from typing import Any
 
 import httpx
+from httpx_sse import EventSource
 from pydantic import ValidationError
 
 from dropworks.schemas import ProblemDocument
@@ -35,8 +36,8 @@ class Transport:
     """Sends only requests that are safe to repeat, and repeats them for `patience` seconds.
 
     An answer that is not the server's own, such as a proxy's 404, is never a refusal. Once the
-    server has answered at this address, or with `known_address`, it is an outage to sit out.
-    Before that, it means that the address is wrong, which is said at once.
+    server has answered at this address, or with `known_address`, such an answer counts as an
+    outage. Before that, it means that the address is wrong, which is reported at once.
 
     `locate` gives the address and the token anew before each attempt, or raises `Unreachable`.
     """
@@ -76,7 +77,7 @@ class Transport:
                     self._known_address = True
                     return response
                 error = self._error(response)
-                if not self._may_pass(error, response.status_code):
+                if not self._is_temporary(error, response.status_code):
                     raise error
             if not time.monotonic() + pause < deadline:
                 raise error
@@ -111,7 +112,7 @@ class Transport:
             "check the address, and any proxy in front of the server."
         )
 
-    def _may_pass(self, error: ClientError, status: int) -> bool:
+    def _is_temporary(self, error: ClientError, status: int) -> bool:
         """Whether the same request may succeed later."""
         if isinstance(error, Unreachable) and self._known_address:
             return status != httpx.codes.REQUEST_ENTITY_TOO_LARGE
@@ -121,29 +122,18 @@ class Transport:
         """Each event's kind and data. It connects again whenever the stream ends."""
         headers: dict[str, str] = {}
         while True:
-            with closing(self.request("GET", path, stream=True, headers=headers)) as response:
-                try:
-                    for event in _parse(response):
-                        headers = {"Last-Event-ID": event["id"]}
-                        yield event["event"], event["data"]
-                except httpx.TransportError:
-                    pass
+            response = self.request("GET", path, stream=True, headers=headers)
+            with closing(response), suppress(httpx.TransportError):
+                for event in EventSource(response).iter_sse():
+                    if event.data:  # httpx-sse gives an empty event for each keep-alive comment
+                        headers = {"Last-Event-ID": event.id}
+                        yield event.event, event.data
             time.sleep(0.25)
 
     def close(self) -> None:
         self._http.close()
 
 
-def _parse(response: httpx.Response) -> Iterator[dict[str, str]]:
-    # `iter_lines` also splits at Unicode's line separators, which users' text may hold.
-    pending = ""
-    for text in response.iter_text():
-        *blocks, pending = (pending + text).split("\n\n")
-        for block in blocks:
-            if not block.startswith(":"):
-                yield dict(line.split(": ", 1) for line in block.split("\n"))
-
-
 def _is_result(response: httpx.Response) -> bool:
-    """The API sends no pages, while a login wall or a maintenance notice comes with a 200."""
+    """A proxy's login page or maintenance notice has status 200 too, but the API sends no pages."""
     return response.is_success and not response.headers.get("content-type", "").startswith(_PAGES)

@@ -2,13 +2,13 @@
 
 import asyncio
 import re
-import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import APIRouter, Header
+from fastapi import APIRouter, Depends, Header
 from fastapi.responses import StreamingResponse
+from fastapi.sse import EventSourceResponse, ServerSentEvent
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
@@ -27,8 +27,6 @@ LastEventId = Annotated[
     str | None, Header(description="The id of the last event received, to go on after it.")
 ]
 
-
-_KEEP_ALIVE_SECONDS = 10
 _MIN_GAP_SECONDS = 0.05
 
 
@@ -40,20 +38,25 @@ class _Cursor:
     attempt: int = 0
     epoch: int = 0
 
-    def event(self, kind: str, data: BaseModel) -> str:
+    @classmethod
+    def after(cls, event_id: str | None) -> "_Cursor":
+        position = re.fullmatch(r"(\d{1,15})-(\d{1,9})-(\d{1,9})", event_id or "", re.ASCII)
+        return cls(*map(int, position.groups())) if position else cls()
+
+    def event(self, kind: str, data: BaseModel) -> ServerSentEvent:
         position = f"{self.log}-{self.attempt}-{self.epoch}"
-        return f"id: {position}\nevent: {kind}\ndata: {data.model_dump_json()}\n\n"
+        return ServerSentEvent(id=position, event=kind, raw_data=data.model_dump_json())
 
 
-def _news(
+def _next_page(
     connection: Connection, service: Service, work_id: str, at: _Cursor
-) -> tuple[str, Work | None]:
+) -> tuple[list[ServerSentEvent], Work | None]:
     """The next page of events, and the state if no more come before it."""
     collection, limit = collection_of(work_id), streaming.PAGE_ROWS
     row = states.get(connection, collection.table, work_id)
     epochs, events = [], []
     if isinstance(row, ExperimentRow):
-        if row.attempt != at.attempt:  # a new attempt does again what its checkpoint lacks
+        if row.attempt != at.attempt:  # a new attempt repeats the epochs after its checkpoint
             at.attempt, at.epoch = row.attempt, 0
         epochs = metrics.curve(connection, work_id, at.epoch, limit)
     for epoch in epochs:
@@ -63,62 +66,59 @@ def _news(
     for at.log, line in lines.items():
         events.append(at.event("log", line))
     if limit in (len(epochs), len(lines)):
-        return "".join(events), None
-    return "".join(events), collection.present(connection, [row], service.url)[0]
+        return events, None
+    return events, collection.present(connection, [row], service.url)[0]
 
 
-async def _events(service: Service, work_id: str, at: _Cursor) -> AsyncIterator[str]:
-    shown, sent_at, lane = None, time.monotonic(), service.lanes.streams
+async def stream(
+    service: Service, work_id: str, last_event_id: str | None
+) -> AsyncIterator[ServerSentEvent]:
+    """FastAPI asks for an event only when it can send one, so a slow reader holds one page."""
+    at, shown, lane = _Cursor.after(last_event_id), None, service.lanes.streams
     with service.database.changes.watch() as changes:
         while not service.closing.is_set():
             try:
-                text, work = await service.database.fetch(_news, service, work_id, at, lane=lane)
+                page, work = await service.database.fetch(
+                    _next_page, service, work_id, at, lane=lane
+                )
             except (NotFound, *OUTAGES):
-                return  # the client connects again, and is told
+                return  # the client connects again, and then gets the error as a status
+            for event in page:
+                yield event
             if work is None:
-                yield text
                 continue
             if work != shown:
-                text, shown = text + at.event("state", work), work
-            if text or time.monotonic() - sent_at > _KEEP_ALIVE_SECONDS:
-                yield text or ":\n\n"
-                sent_at = time.monotonic()
+                yield at.event("state", shown := work)
             if not work.status.active:
                 return
             await asyncio.sleep(_MIN_GAP_SECONDS)
             await changes.next()
 
 
-def stream(service: Service, work_id: str, last_event_id: str | None) -> StreamingResponse:
-    position = re.fullmatch(r"(\d{1,15})-(\d{1,9})-(\d{1,9})", last_event_id or "", re.ASCII)
-    at = _Cursor(*map(int, position.groups())) if position else _Cursor()
-    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    return StreamingResponse(_events(service, work_id, at), 200, headers, "text/event-stream")
-
-
 def router_for(table: type[WorkRow]) -> APIRouter:
     router = APIRouter(prefix=f"/{table.__tablename__}", tags=[table.__tablename__])
 
-    @router.get("/{id}/logs", response_model=Items[LogLine])
-    def get_logs(service: TheService, id: Id) -> StreamingResponse:
-        """Its log, which outlives Ray."""
+    def existing(service: TheService, id: Id) -> str:
+        """A stream can't answer 404 once it has begun, so this looks first."""
         with service.database.read() as connection:
-            states.get(connection, table, id)
+            return states.get(connection, table, id).id
+
+    @router.get("/{id}/logs", response_model=Items[LogLine])
+    def get_logs(service: TheService, id: Annotated[str, Depends(existing)]) -> StreamingResponse:
+        """Its log, which outlives Ray."""
         return streaming.items(service, streaming.log_pages(service, id))
 
-    @router.get(
-        "/{id}/events",
-        response_class=StreamingResponse,
-        responses={200: {"content": {"text/event-stream": {}}}},
-    )
-    def get_events(
-        service: TheService, id: Id, last_event_id: LastEventId = None
-    ) -> StreamingResponse:
+    @router.get("/{id}/events", response_class=EventSourceResponse)
+    async def get_events(
+        service: TheService,
+        id: Annotated[str, Depends(existing)],
+        last_event_id: LastEventId = None,
+    ) -> AsyncIterator[ServerSentEvent]:
         """Server-sent `state`, `log` and `epoch` events, until it is neither queued nor running.
 
         An `epoch` event replaces any earlier ones for that epoch and later epochs.
         """
-        with service.database.read() as connection:
-            return stream(service, states.get(connection, table, id).id, last_event_id)
+        async for event in stream(service, id, last_event_id):
+            yield event
 
     return router

@@ -1,11 +1,12 @@
 """The routes of the server's own Ray Jobs, which their tokens open and no others do."""
 
 import time
+from collections.abc import AsyncIterator
 from typing import Annotated
 
 from anyio.to_thread import run_sync
 from fastapi import APIRouter, BackgroundTasks, Depends
-from fastapi.responses import StreamingResponse
+from fastapi.sse import EventSourceResponse, ServerSentEvent
 from sqlalchemy import Connection
 
 from dropworks.protocol import WORKER_API, Claim, ClaimRequest, Reply, Report, RetireRequest, Shape
@@ -45,13 +46,13 @@ async def claim(service: TheService, runner: TheRunner, request: ClaimRequest) -
             if answer.assignment or answer.retire:
                 return answer
             await changes.next()
-            while not await service.database.fetch(_has_news, runner.id):
+            while not await service.database.fetch(_has_work_or_must_retire, runner.id):
                 if time.monotonic() > deadline:
                     return answer
                 await changes.next()
 
 
-def _has_news(connection: Connection, runner_id: str) -> bool:
+def _has_work_or_must_retire(connection: Connection, runner_id: str) -> bool:
     runner = jobs.find(connection, runner_id)
     return runner is None or bool(runner.retired_at or leases.claimable(connection, runner))
 
@@ -99,17 +100,23 @@ def _record(service: Service, id: str, report: Report, afterwards: BackgroundTas
     return Reply(stop=after.stop_as is not None)
 
 
-@router.get("/events")
-def follow(
-    service: TheService, job: TheJob, last_event_id: events.LastEventId = None
-) -> StreamingResponse:
-    """The events of the experiment or sweep that this Job stands for."""
+def _followed_work(service: TheService, job: TheJob) -> str:
+    """The id of the experiment or sweep that this Job stands for. Notes that the Job is up."""
     if job.work_id is None:
         raise Forbidden("This Job follows nothing.")
     with service.database.write(announce=False) as connection:
         jobs.change(connection, job.id, seen_at=now())
-        states.get(connection, states.table_of(job.work_id), job.work_id)
-    return events.stream(service, job.work_id, last_event_id)
+        return states.get(connection, states.table_of(job.work_id), job.work_id).id
+
+
+@router.get("/events", response_class=EventSourceResponse)
+async def follow(
+    service: TheService,
+    work_id: Annotated[str, Depends(_followed_work)],
+    last_event_id: events.LastEventId = None,
+) -> AsyncIterator[ServerSentEvent]:
+    async for event in events.stream(service, work_id, last_event_id):
+        yield event
 
 
 @router.post("/retire", status_code=204)

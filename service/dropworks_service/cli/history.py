@@ -1,16 +1,20 @@
 """Commands that read the history, and delete from it."""
 
+import re
 import sys
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Any
 
 import typer
 
 from dropworks.nested import flattened
+from dropworks.objective import DEFAULT_OBJECTIVE
 from dropworks.schemas import Experiment, ExportFormat, Sweep
+from dropworks.tasks import METRICS, metric_of
 from dropworks_service.cli.connection import WorkId, connect, find
 from dropworks_service.cli.data import print_data
-from dropworks_service.cli.terminal import AsJson, percent, print_json, print_table, say
+from dropworks_service.cli.terminal import AsJson, print_json, print_table, say
 
 commands = typer.Typer()
 
@@ -18,18 +22,29 @@ Filter = Annotated[
     str | None,
     typer.Option("--filter", "-f", help="As in \"spec.dropout.samples >= 8 and owner = 'admin'\"."),
 ]
-OrderBy = Annotated[str | None, typer.Option(help='As in "summary.val_error asc".')]
+OrderBy = Annotated[str | None, typer.Option(help=f'As in "summary.{DEFAULT_OBJECTIVE} asc".')]
 
 
 def _local(time: datetime) -> str:
     return f"{time.astimezone():%Y-%m-%d %H:%M}"
 
 
-def _row(run: Experiment) -> list[object]:
-    dropout, summary = run.spec["dropout"], run.summary
+def _metric_fields(order_by: str | None) -> list[str]:
+    """The default objective on validation and on test, and any other metric in the order."""
+    named = re.findall(r"summary\.((?:train|val|test)_(\w+))", order_by or "")
+    ordering = [field for field, name in named if name in METRICS]
+    tested = f"test_{metric_of(DEFAULT_OBJECTIVE).name}"
+    return list(dict.fromkeys([DEFAULT_OBJECTIVE, tested, *ordering]))
+
+
+def _row(run: Experiment, fields: Sequence[str]) -> list[object]:
+    dropout, values = run.spec["dropout"], run.summary.values if run.summary else {}
     method = dropout["method"] + (f" ×{dropout['samples']}" if dropout["samples"] > 1 else "")
-    errors = (summary.val_error, summary.test_error) if summary else (None, None)
-    return [run.id, run.name, run.status, method, *map(percent, errors), _local(run.created_at)]
+    shown = [
+        None if (value := values.get(field)) is None else metric_of(field).format(value)
+        for field in fields
+    ]
+    return [run.id, run.name, run.status, method, *shown, _local(run.created_at)]
 
 
 def _sweep_row(sweep: Sweep) -> list[object]:
@@ -79,8 +94,10 @@ def list_(
         headers = ["id", "name", "status", "search", "configurations>", "submitted"]
         print_table(headers, map(_sweep_row, found))
     elif found:
-        headers = ["id", "name", "status", "method", "val error>", "test error>", "submitted"]
-        print_table(headers, map(_row, found))
+        fields = _metric_fields(order_by)
+        titles = [f"{field.replace('_', ' ')}>" for field in fields]
+        headers = ["id", "name", "status", "method", *titles, "submitted"]
+        print_table(headers, (_row(run, fields) for run in found))
     else:
         say("Nothing matches." if filter else "Nothing yet. Start with `dropworks run SPEC`.")
 

@@ -1,7 +1,7 @@
 """Runs one node of a Ray cluster in the foreground, behind a token and without telemetry.
 
 It ends when any part of the node dies, so that whatever supervises it starts the whole again.
-`ray start` can't do this job: it refuses to join a cluster on loopback.
+`ray start` can't take its place, because that refuses to join a cluster on loopback.
 """
 
 import os
@@ -17,6 +17,7 @@ import typer
 from dropworks.files import atomic_write
 from dropworks_service.credentials import kept_from_jobs, ray_token_file
 from dropworks_service.ray.gpus import offer_gpus
+from dropworks_service.ray.internals import RayNode
 from dropworks_service.ray.private import private_environment
 from dropworks_service.ray.processes import Descendants
 from dropworks_service.settings import ServerSettings
@@ -80,42 +81,21 @@ def _prepare(*, loopback: bool) -> None:
 
 
 def _run(join: str | None, options: dict[str, Any]) -> None:
-    from ray._private import services
-    from ray._private.node import Node
-    from ray._private.parameter import RayParams
-    from ray._private.utils import write_ray_address
-
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, lambda *_: sys.exit(0))
     descendants = Descendants(os.getpid())
     try:
-        parameters = RayParams(gcs_address=join, min_worker_port=0, max_worker_port=0, **options)
-        if parameters.node_ip_address is None:
-            parameters.update(node_ip_address=services.get_node_ip_address(join))
-        node = Node(parameters, head=join is None, shutdown_at_exit=False)
-        # Without this, a Job's driver connects to whichever Ray on the machine it finds first.
-        write_ray_address(node.gcs_address, node.get_temp_dir_path())
+        node = RayNode(join, options)
         print(f"This node is part of the Ray cluster at {node.gcs_address}", flush=True)
-        while not (dead := node.dead_processes()):
-            if join and _head_is_new(node):
+        while not (dead := node.dead_process()):
+            if join and node.head_was_restarted():
                 sys.exit("Ray's head was restarted, so this node has to join it again.")
             descendants.note()
             time.sleep(1)
-        sys.exit(f"Ray's {dead[0][0]} has ended. Its log is in {node.get_logs_dir_path()}.")
+        sys.exit(f"Ray's {dead} has ended. Its log is in {node.logs_folder}.")
     finally:
         descendants.note()
         descendants.kill()
-
-
-def _head_is_new(node: Any) -> bool:
-    """Ray itself would spend a minute on a head that will never know this node again."""
-    from ray.exceptions import RayError
-
-    try:
-        node.get_gcs_client().internal_kv_exists(b"", None, timeout=2)
-    except RayError as error:
-        return "WrongClusterID" in str(error)
-    return False
 
 
 if __name__ == "__main__":

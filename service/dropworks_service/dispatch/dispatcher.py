@@ -153,7 +153,7 @@ class Dispatcher:
             if (job := jobs.find(connection, job_id)) is None:
                 return
             jobs.remove(connection, job.id)
-            cause = job.fault or (state.last_words if state else "Ray was restarted")
+            cause = job.fault or (state.cause if state else "Ray was restarted")
             failed = bool(job.fault) or (state is not None and state.status == "FAILED")
             if held := leases.held_by(connection, job.id):
                 leases.release(connection, held, cause, self._settings)

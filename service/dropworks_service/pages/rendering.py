@@ -11,6 +11,10 @@ from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from dropworks import methods
+from dropworks.objective import DEFAULT_OBJECTIVE, TARGET_FIELD
+from dropworks.tasks import METRICS
+
 STATIC = StaticFiles(directory=Path(__file__).with_name("static"))
 _plotly = distribution("plotly")
 PLOTLY_URL = f"/plotly-{_plotly.version}.js"
@@ -39,6 +43,23 @@ def _map_style_ids() -> list[str]:
     return re.findall(r'getElementById\("([0-9a-f]{64})"\)', PLOTLY_FILE.read_text("utf-8"))
 
 
+def _registry() -> dict[str, object]:
+    """What the scripts need to know of the metrics, which `static/metrics.js` reads."""
+    return {
+        "metrics": [
+            {"name": name, "unit": metric.unit, "direction": metric.direction}
+            for name, metric in METRICS.items()
+        ],
+        "scheduled": {
+            name: meaning
+            for method in methods.built_in().values()
+            for name, meaning in method.scheduled.items()
+        },
+        "objective": DEFAULT_OBJECTIVE,
+        "target": TARGET_FIELD,
+    }
+
+
 def root(request: Request) -> str:
     """What stands before each of the server's paths in a browser's address: "" or a prefix."""
     return quote(request.scope.get("root_path", ""))
@@ -51,6 +72,7 @@ def route_path(request: Request) -> str:
 
 def render(request: Request, template: str, status: int = 200, **context: object) -> Response:
     context |= {"root": root(request), "plotly_url": PLOTLY_URL, "map_style_ids": _map_style_ids}
+    context |= {"registry": _registry()}
     text = _TEMPLATES.get_template(f"{template}.html").render(context)
     challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
     return HTMLResponse(text, status, _HEADERS | challenge)

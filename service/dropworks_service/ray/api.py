@@ -17,12 +17,12 @@ class JobState:
         return self.status not in ("PENDING", "RUNNING")
 
     @property
-    def last_words(self) -> str:
+    def cause(self) -> str:
         """Why it ended. A failed Job's message is a summary, and then the tail of its log."""
         summary, _, log = self.message.partition(", last available logs")
         last = log.strip().rpartition("\n")[2]
-        said = f"{summary}: {last}" if "Error" in last else summary.partition("\n")[0]
-        return said[:500] or f"its Job {self.status.lower()}"
+        cause = f"{summary}: {last}" if "Error" in last else summary.partition("\n")[0]
+        return cause[:500] or f"its Job {self.status.lower()}"
 
 
 class RayApi:

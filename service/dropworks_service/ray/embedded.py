@@ -1,7 +1,7 @@
 """The embedded Ray, in a child process that ends when the server does.
 
-Ray's processes die with the thread that started them, and `ray.init` takes over SIGTERM, so the
-server keeps it at arm's length.
+Ray's processes die with the thread that started them, and `ray.init` takes over SIGTERM, so Ray
+is not started in the server's own process.
 """
 
 import json
@@ -73,7 +73,7 @@ class EmbeddedRay:
             shutil.rmtree(self._scratch, ignore_errors=True)
 
 
-def _own_ray(cpus: int | None, gpus: int | None) -> None:
+def _run_ray(cpus: int | None, gpus: int | None) -> None:
     """Run Ray until the parent goes, which closes our input, or until a part of Ray dies."""
     ready = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
@@ -97,4 +97,4 @@ def _own_ray(cpus: int | None, gpus: int | None) -> None:
 
 
 if __name__ == "__main__":
-    _own_ray(*json.loads(sys.argv[1]))
+    _run_ray(*json.loads(sys.argv[1]))

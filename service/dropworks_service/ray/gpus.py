@@ -9,6 +9,7 @@ from functools import partial
 
 from dropworks.messages import counted
 from dropworks.settings import GPU_FAULT_VARIABLE
+from dropworks_service.ray import internals
 
 _PROBE = "from dropworks.training.hardware import gpu_fault; print(f'\\n{gpu_fault(0) or \"\"}')"
 _PROBE_SECONDS = 300
@@ -28,10 +29,7 @@ def offer_gpus(limit: int | None) -> Offer:
     """
     if limit == 0:
         return Offer(0)
-    from ray._private.accelerators import get_accelerator_manager_for_resource
-
-    manager = get_accelerator_manager_for_resource("GPU")
-    assert manager
+    manager = internals.gpu_manager()
     variable: str | None = manager.get_visible_accelerator_ids_env_var()  # Apple's has none
     found = manager.get_current_node_num_accelerators() or limit or 0
     ids = manager.get_current_process_visible_accelerator_ids()
@@ -66,6 +64,6 @@ def _fault(variable: str | None, id: str) -> str | None:
     except subprocess.TimeoutExpired:
         return f"torch did not answer within {_PROBE_SECONDS} s"
     if done.returncode:
-        last_words = done.stderr.strip().rpartition("\n")[2] or f"status {done.returncode}"
-        return f"torch crashed on it ({last_words})"
+        last_line = done.stderr.strip().rpartition("\n")[2] or f"status {done.returncode}"
+        return f"torch crashed on it ({last_line})"
     return done.stdout.splitlines()[-1] or None

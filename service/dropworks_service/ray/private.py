@@ -8,11 +8,11 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partialmethod
 from pathlib import Path
 from typing import Any
 
 from dropworks_service.credentials import ray_token_file, secret_in
+from dropworks_service.ray import internals
 from dropworks_service.ray.gpus import offer_gpus
 
 logger = logging.getLogger(__name__)
@@ -66,13 +66,8 @@ def private_ray(
         os.environ.pop(inherited, None)
 
     import ray
-    from ray._private.parameter import RayParams
-    from ray._private.utils import write_ray_address
 
-    # `ray.init` has no argument for this port, and of two Rays on one machine, the one that finds
-    # it taken can start no Job.
-    any_port = partialmethod(RayParams.__init__, dashboard_agent_listen_port=0)
-    RayParams.__init__ = any_port  # type: ignore[method-assign, assignment]
+    internals.let_the_agent_take_any_port()
     try:
         offer = offer_gpus(gpus)
         if offer.notice:
@@ -84,11 +79,9 @@ def private_ray(
             include_dashboard=True,
             dashboard_host="127.0.0.1",
             log_to_driver=False,
-            _node_ip_address="127.0.0.1",
+            **internals.LOOPBACK_ARGUMENTS,
         )
-        # Ray hands each Job the address that "auto" finds. With a second Ray on the machine, that
-        # is either one, unless this file names ours.
-        write_ray_address(context.address_info["gcs_address"])
+        internals.name_the_cluster_for_jobs(context.address_info["gcs_address"])
         yield f"http://{context.dashboard_url}"
     finally:
         ray.shutdown()

@@ -61,11 +61,11 @@ def test_a_stream_replays_a_long_run_in_pages_and_its_state_comes_last(long_run,
 def test_a_stream_goes_on_from_the_middle_of_a_page(long_run, http):
     path = f"/experiments/{long_run.id}/events"
     events = http.get(path).text.split("\n\n")
-    last_id = events[500].split("\n")[0].removeprefix("id: ")
+    last_id = events[500].rpartition("\nid: ")[2]
     rest = http.get(path, headers={"Last-Event-ID": last_id}).text.split("\n\n")
 
     def data(some):
-        return sorted(event.partition("\n")[2] for event in some)
+        return sorted(event.rpartition("\nid: ")[0] for event in some)
 
     assert data(rest) == data(events[501:])
 

@@ -6,11 +6,13 @@ import tempfile
 
 import ray
 from ray.train import RunConfig, ScalingConfig
-from ray.train.v2._internal.exceptions import InsufficientClusterResourcesError
-from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
-from ray.train.v2.api.exceptions import TrainingFailedError
 
 from dropworks_workers.job import ask_to_retire, connect, job_config
+from dropworks_workers.ray_internals import (
+    DataParallelTrainer,
+    TrainingFailedError,
+    exceeds_the_autoscaler,
+)
 from dropworks_workers.runner.group import GroupConfig, enter
 
 _FAULT_LENGTH = 300
@@ -41,8 +43,7 @@ def main() -> None:
             trainer.fit()
         except TrainingFailedError as error:
             print(error, file=sys.stderr)
-            cause = getattr(error, "controller_failure", None)
-            too_large = isinstance(cause, InsufficientClusterResourcesError)
+            too_large = exceeds_the_autoscaler(error)
             ask_to_retire(connect(config), _fault(str(error)), too_large=too_large)
             sys.exit(1)
 

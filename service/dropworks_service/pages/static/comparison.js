@@ -3,11 +3,14 @@
 import { ROOT } from "./address.js";
 import { byId, figures, fill, h, table } from "./dom.js";
 import { curves, intervals, palette, parameters } from "./figures.js";
-import { METRICS, NOTHING, duration, margin, plain, plural, signed } from "./format.js";
+import { NOTHING, duration, margin, plain, plural, signed } from "./format.js";
+import { METRICS, TARGET, isFraction, nameOf, onSplit, titleOf } from "./metrics.js";
 import { show } from "./plots.js";
 
 const [metric, logarithmic] = ["metric", "logarithmic"].map(byId);
 const MAX_RUN_LINKS = 5;
+/** What a comparison reports of the test split, whatever its objective. */
+const TESTED = onSplit("test", TARGET);
 let latest;
 
 const runLink = (id, text) => h("a", { href: `${ROOT}/experiments/${id}`, title: id }, text);
@@ -17,13 +20,14 @@ function runLinks(ids) {
   return ids.length > MAX_RUN_LINKS ? h("details", h("summary", ids.length), links) : links;
 }
 
-function verdict({ outcome, sentence, confirmation }) {
+function verdict({ outcome, sentence, confirmation }, tested) {
+  const unit = isFraction(tested) ? "points" : "";
   const { challenger, baseline, difference, test_sampling_error } = confirmation ?? {};
   const onFreshSeeds = difference && figures([
-    ["Challenger's test error", plain(challenger.mean), margin(challenger)],
-    ["Baseline's test error", plain(baseline.mean), margin(baseline)],
-    [`Difference on ${plural(difference.n, "fresh seed")}`, signed(difference.mean), `${margin(difference)} points`],
-    ["The test split's sampling error", `±${(100 * test_sampling_error).toFixed(2)}`, "points"],
+    [`Challenger's test ${nameOf(tested)}`, plain(challenger.mean, tested), margin(challenger, tested)],
+    [`Baseline's test ${nameOf(tested)}`, plain(baseline.mean, tested), margin(baseline, tested)],
+    [`Difference on ${plural(difference.n, "fresh seed")}`, signed(difference.mean, tested), `${margin(difference, tested)} ${unit}`],
+    ["The test split's sampling error", margin({ mean: 0, ci_high: test_sampling_error }, tested), unit],
   ]);
   return h(`section.notice.verdict.${outcome}`, { "aria-label": "Verdict" }, h("p", sentence), onFreshSeeds);
 }
@@ -47,11 +51,11 @@ function ranking(comparison) {
     row.epochs_to_target ? [plural(row.epochs_to_target, "epoch"), h("span.muted", `, ${duration(row.seconds_to_target)}`)] : NOTHING;
   const numbers = [
     ["Seeds", (row) => row.n],
-    [METRICS[objective], (row) => estimate(row, objective)],
+    [titleOf(objective), (row) => estimate(row, objective)],
     ["Against baseline", gap],
     ["p", (row) => p(row.difference?.p_adjusted)],
-    ["Test error", (row) => estimate(row.test_error)],
-    [target_error == null ? "To target" : `To ${plain(target_error)}`, reached],
+    [titleOf(TESTED), (row) => estimate(row[TESTED], TESTED)],
+    [target_error == null ? "To target" : `To ${plain(target_error, TARGET)}`, reached],
     ["Step time", (row) => (row.relative_step_time ? `${row.relative_step_time.toFixed(2)}×` : NOTHING)],
   ];
   const columns = [
@@ -75,10 +79,11 @@ function showCurves() {
 
 export function showComparison(comparison) {
   latest = comparison;
-  fill(byId("verdict"), verdict(comparison.verdict));
+  fill(byId("verdict"), verdict(comparison.verdict, TESTED));
   fill(byId("ranking"), ranking(comparison));
-  const measured = Object.keys(METRICS).filter((name) => comparison.items.some((row) => row.curves?.metrics[name]));
-  fill(metric, measured.map((value) => h("option", { value }, METRICS[value])));
+  const fields = ["val", "train"].flatMap((split) => METRICS.map(({ name }) => `${split}_${name}`));
+  const measured = [...new Set([comparison.objective, ...fields])].filter((name) => comparison.items.some((row) => row.curves?.metrics[name]));
+  fill(metric, measured.map((value) => h("option", { value }, titleOf(value))));
   show(byId("intervals"), intervals(comparison));
   showCurves();
   show(byId("parameters"), parameters(comparison));

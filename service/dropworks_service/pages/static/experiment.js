@@ -4,8 +4,11 @@ import { ROOT } from "./address.js";
 import { API, isActive, newKey, post } from "./api.js";
 import { byId, confirm, empty, figures, fill, h, pairs, table } from "./dom.js";
 import { count, duration, plain, plural } from "./format.js";
-import { COLOURS, axis, epochAxis, measureAxis, show } from "./plots.js";
+import { METRICS, OBJECTIVE, SCHEDULED, metricOf, nameOf, onSplit, titleOf } from "./metrics.js";
+import { COLOURS, axis, epochAxis, literal, metricAxis, show } from "./plots.js";
 import { path, present } from "./work.js";
+
+const FIXED_FIELDS = ["epoch", "step", "lr", "seconds", "images_per_second"];
 
 function fork(work) {
   const key = newKey();
@@ -22,11 +25,11 @@ function headline(work, epochs) {
   const total = work.spec.training.epochs;
   const seconds = epochs.reduce((sum, each) => sum + each.seconds, 0);
   const left = work.status === "running" && `about ${duration((seconds / epochs.length) * (total - epochs.length))} to go`;
+  const metric = (field, note) => shown[field] != null && [titleOf(field), plain(shown[field], field), note];
   return figures([
-    summary && ["Test error", plain(summary.test_error), `of ${count(summary.test_examples)}`],
-    shown.val_error != null && ["Validation error", plain(shown.val_error)],
-    ["Training error", plain(shown.train_error)],
-    ["Training loss", plain(shown.train_loss, "loss")],
+    summary && metric(onSplit("test", OBJECTIVE), `of ${count(summary.test_examples)}`),
+    metric(OBJECTIVE),
+    ...METRICS.toReversed().map(({ name }) => metric(`train_${name}`)),
     [shown.epoch < epochs.length ? "Kept epoch" : "Epoch", count(shown.epoch), `of ${count(total)}`],
     ["Images a second", count(shown.images_per_second)],
     ["Training time", duration(seconds), left],
@@ -45,11 +48,17 @@ function curves(epochs) {
     data: lines.filter(([field]) => has(field)).map(line),
     layout: { xaxis: epochAxis(x.length), yaxis: { rangemode: "tozero", ...yaxis }, hovermode: "x unified", showlegend: true },
   });
-  const splits = (measure) => [[`train_${measure}`, "training", COLOURS[0]], [`val_${measure}`, "validation", COLOURS[1]]];
+  function ofMetric({ name }) {
+    const title = nameOf(`val_${name}`).replace(/^./, (letter) => letter.toUpperCase());
+    const splits = [[`train_${name}`, "training", COLOURS[0]], [`val_${name}`, "validation", COLOURS[1]]];
+    return figure(name, title, metricAxis(title, `val_${name}`), splits);
+  }
+  const ofSchedule = (name) =>
+    figure(name, SCHEDULED[name] ?? name, axis(literal(name), { hoverformat: ".4~g" }), [[name, "the epoch's mean", COLOURS[2]]]);
+  const scheduled = Object.keys(epochs.at(-1) ?? {}).filter((name) => !metricOf(name) && !FIXED_FIELDS.includes(name));
   return [
-    figure("loss", "Loss", measureAxis("Loss", "loss"), splits("loss")),
-    figure("error", "Error", measureAxis("Error", "error"), splits("error")),
-    figure("rho", "Malicious dropout", axis("Units dropped", { hoverformat: ".1f" }), [["rho", "ρ, the epoch's mean", COLOURS[2]]]),
+    ...METRICS.map(ofMetric),
+    ...scheduled.map(ofSchedule),
   ].filter(({ data }) => data.length);
 }
 

@@ -1,7 +1,8 @@
 // The figures of a comparison: intervals, mean curves, and the objective against each parameter.
 
-import { METRICS, inline, isError } from "./format.js";
-import { COLOURS, GREY, axis, epochAxis, literal, measureAxis, wrapped } from "./plots.js";
+import { inline } from "./format.js";
+import { isFraction, titleOf } from "./metrics.js";
+import { COLOURS, GREY, axis, epochAxis, literal, metricAxis, wrapped } from "./plots.js";
 
 const MAX_INTERVALS = 30;
 const natural = new Intl.Collator("en", { numeric: true }).compare;
@@ -45,10 +46,10 @@ export function intervals(comparison) {
     const cut = rows.length < scored.length ? ` (the best ${MAX_INTERVALS})` : "";
     return { name, title: title + cut, data: rows.map(dot).filter(Boolean), layout };
   }
-  const [measure, inPoints] = [METRICS[objective], isError(objective)];
-  const gapAxis = axis(inPoints ? "Points of validation error" : measure, { hoverformat: inPoints ? "+.2f" : "+.4f" });
+  const [measure, inPoints] = [titleOf(objective), isFraction(objective)];
+  const gapAxis = axis(inPoints ? `Points of ${measure.toLowerCase()}` : measure, { hoverformat: inPoints ? "+.2f" : "+.4f" });
   return [
-    figure("intervals", "Means with 95% intervals", measureAxis(measure, objective), baseline?.mean, (row) => row, 1),
+    figure("intervals", "Means with 95% intervals", metricAxis(measure, objective), baseline?.mean, (row) => row, 1),
     figure("differences", "Paired differences from the baseline", gapAxis, 0, (row) => row.difference, inPoints ? 100 : 1),
   ].filter(({ data }) => data.length);
 }
@@ -56,14 +57,15 @@ export function intervals(comparison) {
 export function curves(comparison, metric, logarithmic) {
   const drawn = [...palette(comparison)].filter(([row]) => row.curves?.metrics[metric]);
   if (!drawn.length) return [];
-  const means = drawn.flatMap(([row]) => row.curves.metrics[metric].mean).filter((mean) => mean > 0);
+  const means = drawn.flatMap(([row]) => row.curves.metrics[metric].mean).filter((mean) => mean != null && (mean > 0 || !logarithmic));
   // The means set the range: with few seeds, an early band can be wider than the whole curve.
   const [low, high] = means.length ? [Math.min(...means), Math.max(...means)] : [0.01, 1];
-  const pad = 0.08 * (high - low || high);
-  const range = logarithmic ? [Math.log10(low / 1.3), Math.log10(high * 1.15)] : [Math.max(low - pad, 0), high + pad];
-  const yaxis = measureAxis(METRICS[metric], metric, { range, type: logarithmic ? "log" : "linear" });
+  const pad = 0.08 * (high - low || Math.abs(high) || 1);
+  const least = low < 0 ? -Infinity : 0;
+  const range = logarithmic ? [Math.log10(low / 1.3), Math.log10(high * 1.15)] : [Math.max(low - pad, least), high + pad];
+  const yaxis = metricAxis(titleOf(metric), metric, { range, type: logarithmic ? "log" : "linear" });
   if (logarithmic && high / low > 5 && high / low < 1000) yaxis.dtick = "D2";
-  if (logarithmic && !isError(metric)) yaxis.tickformat = "~g";
+  if (logarithmic && !isFraction(metric)) yaxis.tickformat = "~g";
 
   function figure(against, xaxis) {
     const data = drawn.flatMap(([row, color], index) => {
@@ -71,13 +73,13 @@ export function curves(comparison, metric, logarithmic) {
       const shared = { legendgroup: `${index}`, mode: x.length > 1 ? "lines" : "markers" };
       const line = { ...shared, x, y: band.mean, name: nameOf(row), line: { color, width: 2, dash: row.is_baseline ? "dash" : "solid" } };
       if (!band.low) return [line];
-      const floor = band.low.map((value) => Math.max(value, logarithmic ? low / 10 : 0));
+      const floor = band.low.map((value) => Math.max(value, logarithmic ? low / 10 : least));
       const outline = { x: [...x, ...x.toReversed()], y: [...band.high, ...floor.toReversed()] };
       return [{ ...shared, ...outline, mode: "lines", fill: "toself", fillcolor: `${color}20`, line: { width: 0 }, hoverinfo: "skip", showlegend: false }, line];
     });
     const height = 280 + 12 * drawn.reduce((sum, [row]) => sum + lines(nameOf(row)), 0);
     const layout = { xaxis, yaxis, height, showlegend: true, uirevision: `${metric} ${logarithmic}` };
-    return { name: `${metric}-by-${against}`, title: `${METRICS[metric]} against ${against}`, data, layout };
+    return { name: `${metric}-by-${against}`, title: `${titleOf(metric)} against ${against}`, data, layout };
   }
   const epochs = Math.max(...drawn.map(([row]) => row.curves.epochs.at(-1)));
   return [figure("epochs", epochAxis(epochs)), figure("seconds", axis("Seconds of training", { hoverformat: ".2f" }))];
@@ -134,7 +136,7 @@ export function parameters({ items, objective }) {
         line: { color: COLOURS[index], width: 1.5 },
       };
     });
-    const layout = { xaxis, yaxis: measureAxis(METRICS[objective], objective), shapes, showlegend: data.length > 1 };
-    return [{ name: `${objective}-by-${path}`, title: `${METRICS[objective]} against ${path}`, data, layout }];
+    const layout = { xaxis, yaxis: metricAxis(titleOf(objective), objective), shapes, showlegend: data.length > 1 };
+    return [{ name: `${objective}-by-${path}`, title: `${titleOf(objective)} against ${path}`, data, layout }];
   });
 }

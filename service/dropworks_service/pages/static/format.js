@@ -1,31 +1,25 @@
 // Numbers, times and specs as text.
 
 import { h } from "./dom.js";
+import { isFraction } from "./metrics.js";
 
 export const NOTHING = "–";
-export const METRICS = {
-  val_error: "Validation error",
-  val_loss: "Validation loss",
-  train_error: "Training error",
-  train_loss: "Training loss",
-};
 
-export const isError = (measure) => measure.endsWith("error");
 export const count = (value) => Math.round(value).toLocaleString("en");
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 
-/** The size of a difference: errors in points, and losses as they are. */
-const size = (value, measure) =>
-  isError(measure) ? Math.abs(value * 100).toFixed(2) : Math.abs(value).toFixed(4);
+/** A value without its sign: in points for a field that is a fraction, and otherwise as it is. */
+const size = (value, field) =>
+  isFraction(field) ? Math.abs(value * 100).toFixed(2) : Math.abs(value).toFixed(4);
+const minus = (value, field) => (value < 0 && Number(size(value, field)) ? "−" : "");
 
-export const plain = (value, measure = "error") =>
-  value == null ? NOTHING : size(value, measure) + (isError(measure) ? "%" : "");
+export const plain = (value, field) =>
+  value == null ? NOTHING : minus(value, field) + size(value, field) + (isFraction(field) ? "%" : "");
 
-export const signed = (value, measure = "error") =>
-  (value < 0 && Number(size(value, measure)) ? "−" : "+") + size(value, measure);
+export const signed = (value, field) => (minus(value, field) || "+") + size(value, field);
 
-export const margin = ({ mean, ci_high }, measure = "error") =>
-  ci_high == null ? "" : `±${size(ci_high - mean, measure)}`;
+export const margin = ({ mean, ci_high }, field) =>
+  ci_high == null ? "" : `±${size(ci_high - mean, field)}`;
 
 export function duration(seconds) {
   if (seconds < 59.95) return `${seconds.toFixed(seconds < 1 ? 2 : 1)} s`;

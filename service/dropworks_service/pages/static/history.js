@@ -4,6 +4,7 @@ import { PATH, ROOT } from "./address.js";
 import { API, get, poll } from "./api.js";
 import { badge, byId, empty, fill, h, refusal, table } from "./dom.js";
 import { NOTHING, count, inline, moment, plain, plural, took } from "./format.js";
+import { OBJECTIVE, nameOf, onSplit } from "./metrics.js";
 
 const noun = PATH === "/sweeps" ? "sweep" : "experiment";
 const form = byId("query");
@@ -59,14 +60,17 @@ function status(work) {
   return h("span", { title: work.status_reason }, badge(work.status), share > 0 && h("span.muted", ` ${share}%`));
 }
 
-const OWN_COLUMNS = {
+const metricColumn = (split, field) =>
+  column(`${split} ${nameOf(field)}`, `summary.${field}`, ({ summary }) => plain(summary?.[field], field), "number");
+
+const SPECIFIC_COLUMNS = {
   experiment: () => [
     column("Data", "spec.dataset.name", ({ spec }) => spec.dataset.name),
     column("Model", "spec.model.name", ({ spec }) => spec.model.name),
     column("Method", "spec.dropout.method", ({ spec }) => spec.dropout.method),
     column("Samples", "spec.dropout.samples", ({ spec }) => spec.dropout.samples, "number"),
-    column("Val. error", "summary.val_error", ({ summary }) => plain(summary?.val_error), "number"),
-    column("Test error", "summary.test_error", ({ summary }) => plain(summary?.test_error), "number"),
+    metricColumn("Val.", OBJECTIVE),
+    metricColumn("Test", onSplit("test", OBJECTIVE)),
   ],
   sweep: () => [
     { title: "Varies", kind: "wide mono", cell: ({ spec }) => Object.keys(spec.space).map(inline).join(", ") },
@@ -81,7 +85,7 @@ const columns = () => [
   column("Name", "name", ({ id, name, spec }) =>
     [h("a", { href: `${ROOT}/${noun}s/${id}` }, name), spec.tags.map((tag) => h("span.tag", tag))], "wide"),
   column("Status", "status", status),
-  ...OWN_COLUMNS[noun](),
+  ...SPECIFIC_COLUMNS[noun](),
   { title: "Took", kind: "number muted", cell: (work) => took(work) || NOTHING },
   column("Owner", "owner", (work) => work.owner, "muted"),
   column("Submitted", "created_at", (work) => moment(work.created_at), "muted"),

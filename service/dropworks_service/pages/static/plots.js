@@ -1,7 +1,7 @@
 // Plotly figures that follow the colour scheme, and that can be saved as images.
 
 import { h, toast } from "./dom.js";
-import { isError } from "./format.js";
+import { isFraction, metricOf } from "./metrics.js";
 
 export const COLOURS = ["#3b76d9", "#e07b27", "#1fa187", "#cf4f8b", "#8a6ad8", "#b39b16", "#2aa5cf", "#a8694c"];
 export const GREY = "#858d9b";
@@ -29,8 +29,10 @@ export function wrapped(text, width = innerWidth < 600 ? 38 : 64) {
 
 export const axis = (text, more) => ({ title: { text, standoff: 8, font: { size: 12 } }, ...more });
 
-export const measureAxis = (text, measure, more) =>
-  axis(text, { ...(isError(measure) ? { tickformat: ".2~%", hoverformat: ".2%" } : { hoverformat: ".4f" }), ...more });
+export function metricAxis(text, field, more) {
+  const formats = isFraction(field) ? { tickformat: ".2~%", hoverformat: ".2%" } : { hoverformat: ".4f" };
+  return axis(metricOf(field).direction === "higher" ? `${text} (higher is better)` : text, { ...formats, ...more });
+}
 
 /** Epochs are whole, so a short run gets no ticks between them. */
 export const epochAxis = (epochs) => axis("Epoch", epochs <= 8 ? { dtick: 1 } : {});
