@@ -66,7 +66,7 @@ async def require_admin(owner: Owner, bearer: Bearer) -> None:
         raise Forbidden("Only the server's own token manages tokens and plugins.")
 
 
-async def readers_turn(request: Request, service: TheService) -> AsyncIterator[None]:
+async def limit_readers(request: Request, service: TheService) -> AsyncIterator[None]:
     async with service.lanes.requests if request.method == "GET" else nullcontext():
         yield
 

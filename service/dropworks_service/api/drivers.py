@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from dropworks.protocol import WORKER_API, Search, Trial, TrialScore
 from dropworks.spec.space import Point
 from dropworks.spec.sweep import SweepSpec
-from dropworks_service.api.dependencies import TheJob, TheService, readers_turn
+from dropworks_service.api.dependencies import TheJob, TheService, limit_readers
 from dropworks_service.database.tables import SweepRow, TrialRow
 from dropworks_service.errors import Forbidden, Unavailable
 from dropworks_service.queue import states
@@ -64,7 +64,7 @@ async def _long_poll(service: Service, look: Callable[[Connection], T | None]) -
     return found
 
 
-@router.get("", dependencies=[Depends(readers_turn, scope="function")])
+@router.get("", dependencies=[Depends(limit_readers, scope="function")])
 def get_search(
     service: TheService, sweep_id: SweepId, start: int = 0, limit: int | None = None
 ) -> Search:

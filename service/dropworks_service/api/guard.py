@@ -16,8 +16,8 @@ class Guard:
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app = app
         settings = service.settings
-        own = [urlsplit(url).hostname for url in (service.url, settings.worker_url) if url]
-        self._names = {"localhost", *own, *(name.lower() for name in settings.allowed_hosts)}
+        hosts = [urlsplit(url).hostname for url in (service.url, settings.worker_url) if url]
+        self._names = {"localhost", *hosts, *(name.lower() for name in settings.allowed_hosts)}
         self._public = urlsplit(service.url).netloc
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

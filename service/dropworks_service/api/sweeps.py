@@ -37,7 +37,7 @@ def submit_sweep(service: TheService, submission: TheSubmission) -> Sweep:
 
 def _check_datasets(service: Service, spec: SweepSpec, plan: Plan) -> None:
     """Refuse an unknown data set, at the place in the sweep that names it."""
-    baseline, *others = sweeps.foreseen(spec, plan, "dataset")
+    baseline, *others = sweeps.possible_specs(spec, plan, "dataset")
     parts = ("baseline", spec.baseline, [baseline]), ("space", spec.space, others)
     for part, paths, specs in parts:
         try:
@@ -64,21 +64,21 @@ def get_sweep(service: TheService, id: Id) -> Sweep:
 @router.post("/{id}/cancel")
 def cancel_sweep(service: TheService, id: Id, owner: Owner) -> Sweep:
     """End it and its experiments for good. What has finished can still be compared."""
-    sweeps.move_most(service.database, id, Status.CANCELLED)
+    sweeps.move_all_but_last_batch(service.database, id, Status.CANCELLED)
     return SWEEPS.stop(service, id, Status.CANCELLED, owner)
 
 
 @router.post("/{id}/pause")
 def pause_sweep(service: TheService, id: Id, owner: Owner) -> Sweep:
     """Pause its experiments and its time limit."""
-    sweeps.move_most(service.database, id, Status.PAUSED)
+    sweeps.move_all_but_last_batch(service.database, id, Status.PAUSED)
     return SWEEPS.stop(service, id, Status.PAUSED, owner)
 
 
 @router.post("/{id}/resume")
 def resume_sweep(service: TheService, id: Id) -> Sweep:
     """Go on where it was paused. No finished trial runs again."""
-    sweeps.move_most(service.database, id, Status.QUEUED)
+    sweeps.move_all_but_last_batch(service.database, id, Status.QUEUED)
     return SWEEPS.resume(service, id)
 
 

@@ -66,7 +66,7 @@ def _postgresql_now(*_: Any, **__: Any) -> str:
 class Database:
     """Readers see a snapshot and never wait. Writers take turns, across processes too.
 
-    SQLite has one writer anyway. Doing the same on PostgreSQL rules out deadlocks, makes a read
+    SQLite has only one writer. Allowing only one on PostgreSQL rules out deadlocks, makes a read
     followed by a write atomic, and commits serial numbers in order, which cursors rely on.
     """
 
@@ -75,7 +75,7 @@ class Database:
         self.is_sqlite = url.get_backend_name() == "sqlite"
         self.engine = _sqlite(url) if self.is_sqlite else _postgresql(url)
         self.changes = Changes()
-        self._turn = _FairLock()  # fairer than SQLite's retries, and spares the pool
+        self._turn = _FairLock()  # fairer than SQLite's retries, and a waiter holds no connection
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -162,9 +162,9 @@ def _postgresql(url: URL) -> Engine:
     engine = create_engine(url, connect_args=unprepared, pool_pre_ping=True, **_POOL)
 
     @event.listens_for(engine, "connect")
-    def note_own_options(connection: Any, record: Any) -> None:
+    def note_options_from_url(connection: Any, record: Any) -> None:
         given = connection.execute("SELECT name FROM pg_settings WHERE source = 'client'")
-        record.info["own_options"] = {name for (name,) in given}
+        record.info["options_from_url"] = {name for (name,) in given}
         connection.rollback()
 
     return engine
@@ -172,5 +172,5 @@ def _postgresql(url: URL) -> Engine:
 
 def _set_locally(connection: Connection, settings: dict[str, str]) -> None:
     """Apply our settings to this transaction, apart from those that the URL's `options` give."""
-    ours = [name for name in settings if name not in connection.info["own_options"]]
+    ours = [name for name in settings if name not in connection.info["options_from_url"]]
     connection.exec_driver_sql(";".join(f"SET LOCAL {name} = '{settings[name]}'" for name in ours))

@@ -1,4 +1,4 @@
-"""Keeps Ray's Jobs in line with the queue. Of all servers on a database, one does this."""
+"""Starts and stops Ray Jobs as the queue needs. One server of a database does so at a time."""
 
 import logging
 import secrets
@@ -86,14 +86,14 @@ class Dispatcher:
 
     def tick(self) -> None:
         with self._database.write(announce=False) as connection:
-            if not self._lead(connection):
+            if not self._take_the_lead(connection):
                 return
             leases.expire(connection, self._settings)
         if (ray := self._service.ray) is None:
             return
         try:
             if self._ray_fault or time.monotonic() - self._polled_at >= _RAY_POLL_SECONDS:
-                self._look_at(ray)
+                self._poll_ray(ray)
             with self._database.write(announce=False) as connection:
                 starts = self._decide(connection)
             for start in starts:
@@ -104,16 +104,17 @@ class Dispatcher:
             self._ray_fault = str(error) or "no answer"
         sweeps.advance_all(self._database)
         if not self._watch.fault:
-            with suppress(StorageError):  # One file that won't go must not hold up the queue.
-                deletion.go_on(self._database, self._service.storage)
+            with suppress(StorageError):  # A file that can't be deleted must not stop the queue.
+                deletion.continue_deleting(self._database, self._service.storage)
 
-    def _lead(self, connection: Connection) -> bool:
+    def _take_the_lead(self, connection: Connection) -> bool:
+        """Become or stay the dispatcher. False while another server is."""
         seen = cluster.read(connection)
         if seen.dispatcher not in (self._id, None) and seen.silence < cluster.TERM_SECONDS:
             return False
         if self._had_outage or seen.silence > 2 * cluster.TERM_SECONDS:
             leases.extend(connection, self._settings)
-            jobs.excuse_silence(connection)
+            jobs.restart_silence_timers(connection)
         self._had_outage = False
         fault = self._watch.fault
         if fault and not seen.storage_fault:
@@ -123,8 +124,8 @@ class Dispatcher:
         cluster.change(connection, dispatcher=self._id, dispatched_at=now(), storage_fault=fault)
         return True
 
-    def _look_at(self, ray: RayApi) -> None:
-        """Record the nodes, stop the Jobs that are due to end, and bury those that have."""
+    def _poll_ray(self, ray: RayApi) -> None:
+        """Record the nodes, stop the Jobs that are due to end, and remove those that have."""
         capacity, head_id = ray.nodes(timeout=4)
         self._polled_at, self._ray_fault = time.monotonic(), None
         with self._database.write(announce=False) as connection:
@@ -137,16 +138,16 @@ class Dispatcher:
         for job in alive:
             if (state := ray.state(job.id)) is None:
                 if restarted or job.seen_at or seen.now - job.created_at > _SUBMIT_SECONDS:
-                    self._bury(job.id, None)
+                    self._remove_ended_job(job.id, None)
             elif state.ended:
-                self._bury(job.id, state)
+                self._remove_ended_job(job.id, state)
             elif job.retired_at is not None:
                 may_leave = job.kind == "runner" and job.seen_at and not job.fault
                 if not may_leave or seen.now - job.retired_at > _LEAVE_SECONDS:
                     ray.stop(job.id)
 
-    def _bury(self, job_id: str, state: JobState | None) -> None:
-        if not self._watch.fault:  # A token without its row opens nothing, so it may stay.
+    def _remove_ended_job(self, job_id: str, state: JobState | None) -> None:
+        if not self._watch.fault:  # Otherwise the token stays, which is useless without its row.
             with self._noting_storage_fault():
                 self._service.storage.delete(token_key(job_id))
         with self._database.write() as connection:
@@ -158,7 +159,7 @@ class Dispatcher:
             if held := leases.held_by(connection, job.id):
                 leases.release(connection, held, cause, self._settings)
             elif self._watch.fault:
-                pass  # A Job can't read its token then, which is no fault of its work.
+                pass  # The Job could not read its token, which must not count against its work.
             elif job.kind == "runner" and failed and job.seen_at is None:
                 leases.count_failed_start(
                     connection, Shape.model_validate(job), cause, self._settings
@@ -185,19 +186,19 @@ class Dispatcher:
             for shape in self._plan_runners(connection, seen)
         ]
         driven = [job.work_id for job in alive if job.kind == "sweep" and job.work_id]
-        for sweep in sweeps.undriven(connection, driven):
+        for sweep in sweeps.needing_drivers(connection, driven):
             starts.append(self._add(connection, "sweep", sweep))
 
-        # Showing what has ended can wait for a quiet moment, though not for ever.
+        # A follower for ended work takes CPU from training, so it starts rarely while any runs.
         quiet = not order.head(connection) and not any(r.busy for r in jobs.runners(connection))
         ended_too = quiet or time.monotonic() - self._followed_at > _BUSY_REPLAY_SECONDS
         following = [job for job in alive if job.kind == "follower"]
-        if row := followers.next_unshown(connection, following, seen.now, ended_too=ended_too):
+        if row := followers.next_to_show(connection, following, seen.now, ended_too=ended_too):
             self._followed_at = time.monotonic()
             starts.append(self._add(connection, "follower", row))
         return starts
 
-    def _plan_runners(self, connection: Connection, seen: cluster.Seen) -> list[Shape]:
+    def _plan_runners(self, connection: Connection, seen: cluster.ClusterState) -> list[Shape]:
         """Retire the runners that are in the way or long idle. Returns those to start."""
         too_large = set(order.refit(connection, seen.capacity))
         wanted = too_large if self._settings.cluster_can_grow else set()
@@ -227,16 +228,16 @@ class Dispatcher:
         return _Start(job, token, work.name if work else f"runner: {shape}")
 
     def _start(self, ray: RayApi, start: _Start) -> None:
-        if not self._hand_token(start):
+        if not self._store_token(start):
             with self._database.write() as connection:
                 jobs.withdraw(connection, start.job)
             return
-        # After an error the Job may exist all the same. The next look at Ray settles that.
+        # The Job may exist even if this raises. The next poll of Ray finds out.
         launch(self._service, ray, start.job, start.name)
         if start.job.kind != "follower":
             logger.info("Started the Job %s (%s)", start.job.id, start.name)
 
-    def _hand_token(self, start: _Start) -> bool:
+    def _store_token(self, start: _Start) -> bool:
         """Ray logs a Job's variables, so the token goes through the storage."""
         if not self._watch.fault:
             with self._noting_storage_fault():

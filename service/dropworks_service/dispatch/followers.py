@@ -15,7 +15,7 @@ _SHOWN_AGAIN = 10
 _TABLES: tuple[type[WorkRow], ...] = SweepRow, ExperimentRow
 
 
-def next_unshown(
+def next_to_show(
     connection: Connection, followers: Sequence[JobRow], now: float, *, ended_too: bool
 ) -> WorkRow | None:
     """Running work first, then the newest that has ended. One follower starts at a time."""

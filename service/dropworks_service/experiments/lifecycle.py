@@ -17,8 +17,8 @@ from dropworks_service.queue import cluster, logs, states
 from dropworks_service.queue.states import NO_LEASE
 from dropworks_service.queue.waiting import Waiting
 
-# How long a runner has to stop before it is stopped by force. Where the run goes on later, it
-# has longer, since a large model's checkpoint takes a while.
+# The seconds that a runner has to stop before it is stopped by force. A run that will be resumed
+# gets more, since saving a large model's checkpoint takes a while.
 _STOP_SECONDS = {Status.CANCELLED: 10, Status.PRUNED: 10, Status.PAUSED: 60, Status.QUEUED: 60}
 
 

@@ -30,7 +30,7 @@ class Capacity:
 
     def holds(self, shapes: Iterable[Shape]) -> bool:
         """Whether these runners fit at once. A worker sits on one node, and on one GPU."""
-        nodes = sorted(self.nodes, key=lambda node: node.gpus)  # GPU nodes' cores go last
+        nodes = sorted(self.nodes, key=lambda node: node.gpus)  # use GPU nodes' cores last
         cpus = [node.cpus for node in nodes]
         gpus = [[1.0] * node.gpus for node in nodes]
 

@@ -17,7 +17,9 @@ _RAY_SILENCE_SECONDS = 8.0
 
 
 @dataclass(frozen=True)
-class Seen:
+class ClusterState:
+    """What the dispatcher last recorded, as of `now`."""
+
     now: float
     dispatcher: str | None
     silence: float
@@ -34,10 +36,10 @@ class Seen:
         return Links(page=f"{url}/{page}", dashboard=job if self.dashboard_url else None)
 
 
-def read(connection: Connection) -> Seen:
+def read(connection: Connection) -> ClusterState:
     row = rows.one(connection, select(ClusterRow))
     time = connection.execute(select(now())).scalar_one()
-    return Seen(
+    return ClusterState(
         now=time,
         dispatcher=row.dispatcher,
         silence=time - (row.dispatched_at or 0),

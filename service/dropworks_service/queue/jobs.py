@@ -24,7 +24,7 @@ def add(
     work: WorkRow | None = None,
     shape: Shape | None = None,
 ) -> tuple[JobRow, str]:
-    """A new Job's row, and its token. The dashboard lists ids, so an id carries the name."""
+    """A new Job's row, and its token. The id holds the work's name, for the dashboard's list."""
     name = re.sub(r"[^A-Za-z0-9]+", "-", f"{work.name[:60]}-{work.id}" if work else kind).strip("-")
     token = new_secret()
     statement = insert(JobRow).values(
@@ -61,7 +61,7 @@ def with_token(connection: Connection, token: str) -> JobRow | None:
 
 
 def runners(connection: Connection) -> list[Runner]:
-    """The runners that are not on their way out."""
+    """The runners that have not been asked to retire."""
     working = select(ExperimentRow.runner_id).where(ExperimentRow.status == Status.RUNNING)
     busy = set(connection.scalars(working))
     time = connection.execute(select(now())).scalar_one()
@@ -100,7 +100,8 @@ def retire(connection: Connection, job_id: str, fault: str | None = None) -> Non
     connection.execute(statement.values(retired_at=now(), fault=fault))
 
 
-def excuse_silence(connection: Connection) -> None:
+def restart_silence_timers(connection: Connection) -> None:
+    """After an outage in which no Job could reach the server, count every Job as just seen."""
     connection.execute(update(JobRow).where(JobRow.seen_at.is_not(None)).values(seen_at=now()))
 
 

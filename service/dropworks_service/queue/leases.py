@@ -25,15 +25,16 @@ def claimable(connection: Connection, runner: JobRow) -> ExperimentRow | None:
 
 
 def held_by(connection: Connection, runner_id: str) -> ExperimentRow | None:
-    mine = ExperimentRow.status == Status.RUNNING, ExperimentRow.runner_id == runner_id
-    return rows.first(connection, select(ExperimentRow).where(*mine))
+    held = ExperimentRow.status == Status.RUNNING, ExperimentRow.runner_id == runner_id
+    return rows.first(connection, select(ExperimentRow).where(*held))
 
 
 def claim(connection: Connection, runner: JobRow, settings: ServerSettings) -> Assignment | None:
-    """A runner that holds a lease and has not reported never got the answer to its last claim.
+    """Lease the head of the queue to a runner.
 
-    One that has reported has dropped its attempt. It needs a new lease, or its reports would
-    repeat the old sequence numbers and be taken for duplicates.
+    If the runner already holds a lease and has never reported, the answer to its last claim was
+    lost, so it gets that assignment again. If it has reported, it has abandoned that attempt. It
+    then needs a new lease, or its new reports would be taken for duplicates of the old ones.
     """
     row = held_by(connection, runner.id)
     if row and row.report_sequence:
@@ -101,9 +102,10 @@ def record(
             values["attempts_without_progress"] = 0
     if report.data:
         logs.write(connection, row.id, *report.data.lines())
-    if ready := report.environment:
-        each = f"{counted(row.workers, 'worker')} × {counted(ready.threads, 'thread')}"
-        logs.write(connection, row.id, f"Training on {ready.device}: {each}, {ready.precision}")
+    if environment := report.environment:
+        each = f"{counted(row.workers, 'worker')} × {counted(environment.threads, 'thread')}"
+        line = f"Training on {environment.device}: {each}, {environment.precision}"
+        logs.write(connection, row.id, line)
     if report.notices:
         logs.write(connection, row.id, *report.notices)
     if report.metrics:

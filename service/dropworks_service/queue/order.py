@@ -13,7 +13,7 @@ _LOOK_AHEAD = 256
 _shape = ExperimentRow.workers, ExperimentRow.cpus, ExperimentRow.gpus
 IS_QUEUED = ExperimentRow.status == Status.QUEUED
 ORDER = ExperimentRow.priority.desc(), ExperimentRow.number
-# What the present nodes could never hold stands aside, or it would block everything behind it.
+# An experiment that the present nodes can't hold is skipped, or it would block all behind it.
 _line = select(ExperimentRow).where(IS_QUEUED, ExperimentRow.fits).order_by(*ORDER)
 
 

@@ -35,7 +35,7 @@ class Plan:
 def plan(capacity: Capacity, runners: Sequence[Runner], queue: Sequence[Shape]) -> Plan:
     """Serve the queue in order, up to the first experiment that has to wait.
 
-    Nothing behind that one gets a runner, so resources drain towards it and it can't starve.
+    No later experiment gets a runner, so freed resources collect until the waiting one fits.
     """
     taken = [runner.shape for runner in runners if runner.busy or runner.storage_fault]
     idle = [runner for runner in runners if not (runner.busy or runner.storage_fault)]
@@ -45,7 +45,7 @@ def plan(capacity: Capacity, runners: Sequence[Runner], queue: Sequence[Shape]) 
             break
         if match := next((runner for runner in result.spare if runner.shape == shape), None):
             result.spare.remove(match)
-            # Ray may have packed the nodes otherwise than `holds` does.
+            # Ray may have placed workers differently from `holds`, and left no room for this one.
             result.slow |= not match.ready and match.idle_for > _SLOW_START_SECONDS
         else:
             result.start.append(shape)

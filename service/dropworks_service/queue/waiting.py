@@ -19,7 +19,7 @@ _WHY_SLOW = ": the nodes may be busy with other work, or unable to reach DROPWOR
 class Waiting:
     """Says what queued experiments wait for, from the plan that the dispatcher follows."""
 
-    def __init__(self, connection: Connection, seen: cluster.Seen) -> None:
+    def __init__(self, connection: Connection, seen: cluster.ClusterState) -> None:
         self._connection, self._seen = connection, seen
 
     def reason(self, row: ExperimentRow) -> str | None:
@@ -44,7 +44,7 @@ class Waiting:
             return self.for_storage
         if not row.fits:
             return f"waiting for nodes: it needs {shape}, and the cluster has {self._seen.capacity}"
-        served, first_unserved, slow = self._prospects
+        served, first_unserved, slow = self._planned
         if row.id in served:
             return "waiting for its runner to start" + _WHY_SLOW * slow
         if self._runners_storage_fault:
@@ -58,7 +58,8 @@ class Waiting:
         return jobs.storage_fault(self._connection)
 
     @cached_property
-    def _prospects(self) -> tuple[set[str], str | None, bool]:
+    def _planned(self) -> tuple[set[str], str | None, bool]:
+        """The ids that get a runner, the first that doesn't, and whether a runner is overdue."""
         line = front(self._connection)
         planned = plan(self._seen.capacity, jobs.runners(self._connection), [*line.values()])
         ids, served = list(line), planned.served

@@ -26,7 +26,7 @@ from dropworks_service.api import (
     tokens,
     workers,
 )
-from dropworks_service.api.dependencies import authenticate, readers_turn
+from dropworks_service.api.dependencies import authenticate, limit_readers
 from dropworks_service.api.guard import Guard
 from dropworks_service.credentials import digest
 from dropworks_service.database.tables import ExperimentRow, SweepRow
@@ -48,7 +48,7 @@ def create_app(service: Service) -> FastAPI:
 
     private = APIRouter(dependencies=[Depends(authenticate)], responses=problems.RESPONSES)
     # The turn ends with the route's function, so that sending to a slow reader holds up nobody.
-    in_turn = [Depends(readers_turn, scope="function")]
+    in_turn = [Depends(limit_readers, scope="function")]
     for router in (
         exports.router,  # before the routes that would take "export" for an id
         experiments.router,

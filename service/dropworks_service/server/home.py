@@ -27,7 +27,7 @@ _FORGET_SECONDS = 30 * 24 * 3600
 
 
 @contextmanager
-def sole_server(settings: ServerSettings) -> Iterator[None]:
+def locked_for_one_server(settings: ServerSettings) -> Iterator[None]:
     with ExitStack() as stack:
         try:
             stack.enter_context(FileLock(settings.home / "server.lock", blocking=False))

@@ -40,10 +40,10 @@ def running(
     with ExitStack() as stack:
         embedded = None
         if embeds := trains and not settings.ray_address:
-            stack.enter_context(home.sole_server(settings))
+            stack.enter_context(home.locked_for_one_server(settings))
         listener = stack.enter_context(_listen(host, port))
         local_url = _url_of(listener)
-        # It ends before the port is free for others, and after the database is closed.
+        # The presence file is removed after the database is closed, and before the port is freed.
         presence = _presence(settings, listener, trains=trains)
         sole_host = embeds or settings.uses_sqlite
         stack.enter_context(home.present(settings, presence, sole_host=sole_host))
@@ -116,9 +116,8 @@ def _open(settings: ServerSettings, url: str) -> Service:
         raise StartupError(f"Can't open the database: {error.orig}") from None
     try:
         storage = Storage(settings.storage_location)
-        if not storage.exists(
-            "dropworks"
-        ):  # A full storage must open, so that work can be deleted.
+        # Writing only once lets a server start on a full storage, so that work can be deleted.
+        if not storage.exists("dropworks"):
             storage.write("dropworks", b"This folder is the storage of a Dropworks server.\n")
     except (OSError, ValueError) as error:
         raise StartupError(f"Can't write to DROPWORKS_STORAGE: {error}") from None

@@ -8,7 +8,7 @@ from dropworks.protocol import WORKER_API
 from dropworks.schemas import API
 from dropworks_service.pages.routes import PAGES
 
-_OWN_PATHS = (API, WORKER_API, *PAGES, "/static", "/login", "/logout", "/healthz", "/metrics")
+_SERVER_PATHS = (API, WORKER_API, *PAGES, "/static", "/login", "/logout", "/healthz", "/metrics")
 
 
 class Prefix:
@@ -19,8 +19,8 @@ class Prefix:
 
     def __init__(self, app: ASGIApp, url: str) -> None:
         self._app, self._prefix = app, unquote(urlsplit(url).path.rstrip("/"))
-        # A prefix such as /api can't be told from the server's own paths, so a proxy must strip it.
-        self._may_be_kept = not any(self._holds(path) for path in _OWN_PATHS)
+        # A prefix such as /api looks like one of the server's paths, so a proxy must strip it.
+        self._may_be_kept = not any(self._holds(path) for path in _SERVER_PATHS)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._prefix:

@@ -2,26 +2,26 @@
 
 from dropworks_service.sweeps.lifecycle import (
     advance_all,
-    foreseen,
     get,
     lose_driver,
-    move_most,
+    move_all_but_last_batch,
+    needing_drivers,
+    possible_specs,
     present,
     resume,
     stop,
     submit,
-    undriven,
 )
 
 __all__ = [
     "advance_all",
-    "foreseen",
     "get",
     "lose_driver",
-    "move_most",
+    "move_all_but_last_batch",
+    "needing_drivers",
+    "possible_specs",
     "present",
     "resume",
     "stop",
     "submit",
-    "undriven",
 ]

@@ -76,7 +76,7 @@ def pace(connection: Connection, sweep: SweepRow, spec: SweepSpec, number: int) 
 def _out_of_step(
     connection: Connection, spec: SweepSpec, trial: TrialRow
 ) -> tuple[list[str], list[str]]:
-    """The ids of the runs that are held short of the next rung, and of those to hold past it."""
+    """The ids of the runs to resume, which are short of the next rung, and of those to pause."""
     rung, runs = (
         _next_rung(spec, trial, trial.judged_epoch) or math.inf,
         trials.runs(connection, trial),

@@ -23,7 +23,7 @@ def of_experiments(connection: Connection, ids: Sequence[str], question: Questio
     by_id = {row.id: row for row in _experiments(connection, ExperimentRow.id.in_(ids))}
     if missing := [id for id in ids if id not in by_id]:
         raise NotFound(f"There is no experiment {missing[0]!r}.")
-    # A sweep's confirmation runs stand apart from its ranking, unless they are all that is asked.
+    # A sweep's confirmation runs stay out of the ranking, unless only they were asked for.
     confirming = select(TrialRow.id).where(
         TrialRow.id.in_({row.trial_id for row in by_id.values()}), TrialRow.role == "confirmation"
     )

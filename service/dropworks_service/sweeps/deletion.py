@@ -35,7 +35,7 @@ def delete_sweep(database: Database, storage: Storage, sweep_id: str) -> None:
         pass
 
 
-def go_on(database: Database, storage: Storage) -> None:
+def continue_deleting(database: Database, storage: Storage) -> None:
     """Remove one more batch of a deleted sweep, since its request may have been cut short."""
     with database.read() as connection:
         sweep = rows.first(connection, select(SweepRow).where(SweepRow.deleted))
@@ -65,7 +65,7 @@ def _remove_batch(database: Database, storage: Storage, sweep: SweepRow) -> bool
 
 
 def _remove_rows(connection: Connection, ids: Sequence[str]) -> None:
-    """Delete a batch of these experiments' metrics and logs, and with the last one themselves."""
+    """Delete a batch of these experiments' epochs and logs, or the experiments if none is left."""
     for table, owner in ((EpochRow, EpochRow.experiment_id), (LogRow, LogRow.work_id)):
         keys = table.__table__.primary_key.columns
         batch = select(*keys).where(owner.in_(ids)).limit(_BATCH_ROWS)

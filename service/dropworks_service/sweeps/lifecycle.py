@@ -63,7 +63,7 @@ def submit(
         return submission.once(connection, SweepRow, create)
 
 
-def foreseen(spec: SweepSpec, plan: Plan, section: str) -> list[ExperimentSpec]:
+def possible_specs(spec: SweepSpec, plan: Plan, section: str) -> list[ExperimentSpec]:
     """The specs of the plan, and a probe of what TPE may choose in this section of a spec."""
     found = [configuration.spec for _, configuration in plan]
     if spec.search == "tpe" and any(within(path, section) for path in spec.space):
@@ -72,13 +72,13 @@ def foreseen(spec: SweepSpec, plan: Plan, section: str) -> list[ExperimentSpec]:
 
 
 def _concurrency(spec: SweepSpec, plan: Plan, capacity: Capacity, *, can_grow: bool) -> int:
-    """Enough trials to fill the cluster, and some to wait. Refuses what the cluster can't hold."""
-    found = foreseen(spec, plan, "resources")
+    """Enough trials to fill the cluster, and a few more. Refuses what the cluster can't hold."""
+    found = possible_specs(spec, plan, "resources")
     requests = {each.resources.model_dump_json(): each.resources for each in found}
     shapes = [capacity.shape_for(request, can_grow=can_grow) for request in requests.values()]
     runs = range(2, _MAX_DEFAULT_RUNS + 1)
     slots = 1 + bisect(runs, False, key=lambda n: not any(capacity.holds([s] * n) for s in shapes))
-    # A trial that is chosen or started early knows fewer results, so adaptive searches keep few.
+    # TPE and ASHA decide better on more results, so they keep fewer trials waiting in the queue.
     waiting = 1 if spec.adapts else 4
     return math.ceil(slots / len(spec.seeds)) + math.ceil(waiting / len(spec.seeds))
 
@@ -145,7 +145,7 @@ def _what_it_waits_for(connection: Connection, sweep: SweepRow, waiting: Waiting
     return waiting.for_storage or for_tune
 
 
-def move_most(database: Database, sweep_id: str, status: Status) -> None:
+def move_all_but_last_batch(database: Database, sweep_id: str, status: Status) -> None:
     """Move a large sweep's experiments in batches, and leave the last to `stop` or `resume`.
 
     The sweep's own status changes with that last batch, so a request that was cut short shows as
@@ -221,7 +221,7 @@ def _record_fault(connection: Connection, sweep: SweepRow, error: Exception) -> 
         states.change(connection, sweep, status_reason=f"waiting for the database: {cause}")
 
 
-def undriven(connection: Connection, driven: Sequence[str]) -> Sequence[SweepRow]:
+def needing_drivers(connection: Connection, driven: Sequence[str]) -> Sequence[SweepRow]:
     """The sweeps that need a driver. Past the limit on drivers, sweeps wait as rows."""
     query = select(SweepRow).where(SweepRow.status.in_(ACTIVE), SweepRow.id.not_in(driven))
     ordered = query.order_by(SweepRow.priority.desc(), SweepRow.number)

@@ -37,12 +37,12 @@ def advance(database: Database, sweep_id: str) -> None:
     with database.write(announce=False) as connection:
         if (before := active(connection, sweep_id)) is None:
             return
-        sweep = _keep_time(connection, before, spec)
+        sweep = _apply_time_limit(connection, before, spec)
         for result in results:
             trials.end(connection, sweep, result)
         if results:
             sweep = states.change(connection, sweep, attempts_without_progress=0)
-        if sweep.status_reason:  # it named a fault of the database, which has passed
+        if sweep.status_reason:  # an active sweep stores no reason but a past database fault
             sweep = states.change(connection, sweep, status_reason=None)
         for number in uneven:
             asha.pace(connection, sweep, spec, number)
@@ -58,7 +58,7 @@ def start_due(connection: Connection, sweep: SweepRow, spec: SweepSpec) -> bool:
     """Start a batch of the planned trials that there is room for. True if there were any."""
     assert spec.concurrency
     room = spec.concurrency - trials.count(connection, sweep, TrialRow.phase == "open")
-    # Trials that Tune can't prune need not wait for it, so the runners never do either.
+    # Without ASHA, a trial starts before Tune has taken it up, so no runner waits for Tune.
     ready = TrialRow.phase == "planned"
     if spec.stop_early == "asha" and not sweep.search_ended:
         ready &= TrialRow.number <= max(sweep.last_followed_trial, spec.concurrency - 1)
@@ -124,7 +124,7 @@ def _batch(spec: SweepSpec) -> int:
     return min(_BATCH_TRIALS, _BATCH_RUNS // max(len(spec.seeds), spec.confirmation))
 
 
-def _keep_time(connection: Connection, sweep: SweepRow, spec: SweepSpec) -> SweepRow:
+def _apply_time_limit(connection: Connection, sweep: SweepRow, spec: SweepSpec) -> SweepRow:
     """Start the clock with the first experiment, and end the search at the time limit."""
     if sweep.status == Status.QUEUED:
         begun = (ExperimentRow.attempt > 0) | ExperimentRow.finished_at.is_not(None)

@@ -44,7 +44,7 @@ def test_a_runners_token_opens_its_own_routes_only(service, http):
     runner = {"Authorization": f"Bearer {token}"}
     assert http.get("/experiments", headers=runner).status_code == 401
     assert http.post(f"{service.url}/worker/claim").status_code == 401
-    assert http.post(f"{service.url}/worker/request", json={}, headers=runner).status_code == 204
+    assert http.post(f"{service.url}/worker/retire", json={}, headers=runner).status_code == 204
 
 
 def test_other_sites_and_foreign_hosts_are_refused(service, http):

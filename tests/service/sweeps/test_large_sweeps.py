@@ -156,6 +156,6 @@ def test_a_deletion_that_was_cut_short_stays_hidden_and_is_finished(
             ask()
     assert client.submit(wide_sweep(2, 60), idempotency_key="once").id != sweep.id
     for _ in range(2):
-        deletion.go_on(database, service.storage)
+        deletion.continue_deleting(database, service.storage)
     assert runs_of(client, sweep) == []
     assert Stage(service, None).do(states.tally, SweepRow)["paused"] == 0

@@ -1,22 +1,24 @@
 """The course of a sweep, on both databases, with scripted results in place of training."""
 
 import io
+from dataclasses import replace
 
 import numpy as np
 import psycopg
 import pytest
-from sqlalchemy import insert
+from sqlalchemy import insert, update
 from sqlalchemy.exc import OperationalError
 
 from dropworks.client import ApiError, Client
 from dropworks.spec.sweep import SweepSpec
+from dropworks.tasks import METRICS
 from dropworks_service import datasets, sweeps
-from dropworks_service.database.tables import LogRow
+from dropworks_service.database.tables import ExperimentRow, LogRow
 from dropworks_service.queue import cluster, jobs, states
 from dropworks_service.queue.capacity import Capacity, Node
 from dropworks_service.server import running
 from dropworks_service.settings import ServerSettings
-from dropworks_service.sweeps import comparisons, trials
+from dropworks_service.sweeps import comparisons, progress, trials
 from tests.support.servers import small
 from tests.support.sweeps import Stage, runs_of, small_sweep
 
@@ -155,6 +157,30 @@ def test_seeds_that_take_turns_reach_each_rung_together_and_are_pruned_together(
     driver.request("POST", "/trials/1/prune", json=second)
     conclude(stage, sweep)
     assert [(run.status, run.step) for run in runs_of(client, sweep)[2:]] == [("pruned", 4)] * 2
+
+
+def test_asha_resumes_what_it_paused_whatever_the_reason_says_and_nothing_else(client, stage):
+    sweep = client.submit(small_sweep([1, 16], epochs=16, seeds=[0, 2], stop_early="asha"))
+    while runs_of(client, sweep)[2].status != "paused":
+        assert stage.step()
+    ahead, behind = (client.experiment(run.id) for run in runs_of(client, sweep)[2:])
+    asha_reason = ahead.get().status_reason
+    behind.pause()
+    with stage.service.database.write() as connection:
+        for run, reason in ((ahead, "other words"), (behind, asha_reason)):
+            reworded = update(ExperimentRow).where(ExperimentRow.id == run.id)
+            connection.execute(reworded.values(status_reason=reason))
+    assert sweep.get().status_reason == f"waiting for {behind.id}, which is paused"
+    stage.do(progress.follow, stage.do(sweeps.get, sweep.id), 1, 2)
+    assert (ahead.get().status, behind.get().status) == ("queued", "paused")
+
+
+def test_the_highest_score_is_confirmed_where_higher_is_better(client, stage, monkeypatch):
+    monkeypatch.setitem(METRICS, "error", replace(METRICS["error"], direction="higher"))
+    sweep = client.submit(small_sweep([1, 8, 16], seeds=[0, 1]))
+    confirmation = conclude(stage, sweep).verdict.confirmation
+    confirmed = [client.experiment(id).get() for id in confirmation.experiment_ids]
+    assert {run.spec["dropout"]["samples"] for run in confirmed} == {1, 16}
 
 
 def test_drivers_that_keep_failing_fail_the_sweep(client, stage):

@@ -1,9 +1,11 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from dropworks.protocol import Trial
 from dropworks.spec.sweep import SweepSpec
+from dropworks.tasks import METRICS
 from dropworks_workers.sweep.tpe import propose
 from tests.support.sweeps import small_sweep
 
@@ -25,6 +27,12 @@ def searched(space, score):
 def test_proposals_learn_from_the_stored_trials():
     """Random draws would be a median of two decades from the best rate."""
     tried = searched(RATES, lambda spec: abs(math.log10(spec.optimizer.lr) + 5))
+    assert np.median([abs(math.log10(each["optimizer.lr"]) + 5) for each in tried[15:]]) < 1
+
+
+def test_proposals_seek_high_scores_where_higher_is_better(monkeypatch):
+    monkeypatch.setitem(METRICS, "error", replace(METRICS["error"], direction="higher"))
+    tried = searched(RATES, lambda spec: -abs(math.log10(spec.optimizer.lr) + 5))
     assert np.median([abs(math.log10(each["optimizer.lr"]) + 5) for each in tried[15:]]) < 1
 
 

@@ -23,7 +23,7 @@ def main() -> None:
 def _drive(log: TextIO) -> None:
     server = connect(job_config())
     try:
-        from dropworks_workers.sweep.tuner import tune_sweep  # takes seconds, so the log goes first
+        from dropworks_workers.sweep.tuner import tune_sweep  # slow, so the log is shown first
 
         tune_sweep()
         while not server.request("POST", "/sweep/conclude").json():

@@ -18,7 +18,7 @@ def server() -> Transport:
 class QueuedTrial(tune.Trainable):
     """Each step ends at a rung or at the trial's end, with the mean over its seeds.
 
-    A class can be reused while it waits, which a function can't.
+    Tune can reuse a class's actor after a long wait, where a function's fails its reset.
     """
 
     def setup(self, config: dict[str, Any]) -> None:

@@ -19,7 +19,7 @@ _SETTINGS = {
     "TUNE_GLOBAL_CHECKPOINT_S": "1e9",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # a failed trial has no score
 }
-# A trial must ask for something, and the runners need every CPU.
+# Tune refuses a trial that asks for no resource, and the runners need every CPU.
 _RESOURCES = {"cpu": 0, "memory": 1e6}
 
 
@@ -30,8 +30,6 @@ def tune_sweep() -> None:
         results = tune.Tuner(
             tune.with_resources(QueuedTrial, _RESOURCES),
             tune_config=tune.TuneConfig(
-                metric="score",
-                mode=tune_mode(spec),
                 search_alg=StoredSearch(),
                 scheduler=Halving(spec) if spec.rungs() else None,
                 num_samples=-1,
@@ -50,10 +48,6 @@ def tune_sweep() -> None:
         ).fit()
     if results.errors:
         raise results.errors[0]
-
-
-def tune_mode(spec: SweepSpec) -> str:
-    return "min" if spec.scoring.metric.direction == "lower" else "max"
 
 
 def _search(**which: int) -> Search:
@@ -86,12 +80,14 @@ class StoredSearch(Searcher):
 
 
 class Halving(ASHAScheduler):
-    """ASHA that learns from every trial, but spares the baseline and what was judged before."""
+    """ASHA that counts all scores, but never stops the baseline or judges a rung twice."""
 
     def __init__(self, spec: SweepSpec) -> None:
         first, last = min(spec.rungs()), max(spec.rungs())
         super().__init__(
             "epoch",
+            metric="score",
+            mode="min" if spec.scoring.metric.direction == "lower" else "max",
             max_t=2 * last - 1,
             grace_period=first,
             reduction_factor=2,
@@ -104,7 +100,7 @@ class Halving(ASHAScheduler):
 
 
 class Pruner(tune.Callback):
-    """Stops the experiments of a trial that ASHA stopped. A reused actor isn't told of that."""
+    """Stops the experiments of a trial that ASHA stopped. A reused actor gets no such hook."""
 
     def on_trial_complete(
         self, iteration: int, trials: list[Trial], trial: Trial, **_: Any
