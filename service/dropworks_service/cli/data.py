@@ -59,9 +59,7 @@ def _print_dataset(title: str, dataset: Dataset) -> None:
         return
     print_data(dataset.data)
     if not dataset.decoded:
-        say(
-            "Its files are too many to decode here. An experiment names any that it leaves out."
-        )
+        say("Its files are too many to decode here. An experiment names any that it leaves out.")
 
 
 def print_data(data: DataSummary) -> None:

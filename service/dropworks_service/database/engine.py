@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from anyio import CapacityLimiter
 from anyio.to_thread import run_sync
+from pydantic_core import from_json
 from sqlalchemy import URL, Connection, Double, Engine, create_engine, event, make_url
 from sqlalchemy.exc import InterfaceError, InternalError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
@@ -31,6 +32,7 @@ _POOL: dict[str, Any] = {
     "pool_size": 10,
     "max_overflow": 10,
     "json_serializer": partial(json.dumps, ensure_ascii=False, allow_nan=False),
+    "json_deserializer": from_json,
 }
 
 # Without these, a database whose host has vanished holds every request for 15 minutes.

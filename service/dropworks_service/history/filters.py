@@ -40,7 +40,10 @@ _MICROSECOND, _DAY = 1e-6, 86400
 def condition(source: Source, text: str) -> Sql:
     """As in SQL, a comparison with a missing value is never true, and nor is its negation."""
     clause = Clause("filter", text)
-    return and_(true(), *(_Filter(source, clause).read(tree, 0) for tree in _parts(clause.parse())))
+    return and_(
+        true(),
+        *(_Filter(source, clause).read(tree, 0, required=True) for tree in _parts(clause.parse())),
+    )
 
 
 def order(source: Source, text: str) -> list[Key]:
@@ -90,7 +93,8 @@ class _Filter:
     def __init__(self, source: Source, clause: Clause) -> None:
         self._source, self._clause, self._conditions = source, clause, 0
 
-    def read(self, tree: Tree[Token], depth: int) -> Sql:
+    def read(self, tree: Tree[Token], depth: int, *, required: bool = False) -> Sql:
+        """With `required`, no row matches the filter unless this part of it is true."""
         parts = _parts(tree)
         if depth > MAX_DEPTH:
             while isinstance(parts[0], Tree):
@@ -100,15 +104,18 @@ class _Filter:
             return not_(self.read(parts[1], depth + 1))
         if tree.data in ("any", "all"):
             join = or_ if tree.data == "any" else and_
-            return join(*(self.read(part, depth + 1) for part in parts))
+            required = required and tree.data == "all"
+            return join(*(self.read(part, depth + 1, required=required) for part in parts))
         path, *rest = parts
         sign = next((token for token in rest if token.type == "OPERATOR"), "=")
         given = [token for token in rest if token.type not in ("OPERATOR", "NOT")]
-        test = self._test(tree.data, path, sign, given)
         is_negated = sign in _UNEQUAL or any(token.type == "NOT" for token in rest)
+        test = self._test(tree.data, path, sign, given, required=required and not is_negated)
         return not_(test) if is_negated else test
 
-    def _test(self, form: str, path: Token, sign: str, given: list[Token]) -> Sql:
+    def _test(
+        self, form: str, path: Token, sign: str, given: list[Token], *, required: bool
+    ) -> Sql:
         field = _field(self._source, self._clause, path)
         if form == "absence":
             if field.is_list:
@@ -120,7 +127,11 @@ class _Filter:
                 self._clause.fail(
                     path, "a list in brackets goes after `in`, or after `=` on a list"
                 )
-            items = [self._compare(path, field.below(at), "=", [t]) for at, t in enumerate(given)]
+            places = [(field.below(at), token) for at, token in enumerate(given)]
+            items = [
+                self._holds(path, item, self._comparison(path, item, "=", [token]))
+                for item, token in places
+            ]
             ends = self._holds(path, field.below(len(given)), lambda value: value.is_null())
             return func.coalesce(and_(*items, ends), false())
         if form == "likeness":
@@ -131,7 +142,10 @@ class _Filter:
             return self._holds(
                 path, field, lambda v: _false_for_other_kinds(field, v, v.is_like(pattern))
             )
-        return self._compare(path, field, sign, given)
+        comparison = self._comparison(path, field, sign, given)
+        if required and (metric := metric_name(field)):
+            self._source.require(metric, comparison)
+        return self._holds(path, field, comparison)
 
     def _holds(self, path: Token, field: Field, test: Callable[[Value], Sql]) -> Sql:
         """A test on a list holds if it holds for any item."""
@@ -143,7 +157,9 @@ class _Filter:
         rows, item = self._source.items(field)
         return exists().select_from(rows).where(test(item))
 
-    def _compare(self, path: Token, field: Field, sign: str, given: list[Token]) -> Sql:
+    def _comparison(
+        self, path: Token, field: Field, sign: str, given: list[Token]
+    ) -> Callable[[Value], Sql]:
         by_kind: dict[Kind, list[Any]] = {}
         for token in given:
             kind, literal = self._literal(path, field, token)
@@ -153,10 +169,10 @@ class _Filter:
             by_kind.setdefault(kind, []).append(literal)
 
         def test(value: Value) -> Sql:
-            tests = (_comparison(value, kind, sign, each) for kind, each in by_kind.items())
+            tests = (_compared(value, kind, sign, each) for kind, each in by_kind.items())
             return _false_for_other_kinds(field, value, or_(*tests))
 
-        return self._holds(path, field, test)
+        return test
 
     def _literal(self, path: Token, field: Field, token: Token) -> tuple[Kind, Any]:
         """What a token means beside this field. A time is a span: a whole day, or an instant."""
@@ -185,7 +201,7 @@ class _Filter:
         return number
 
 
-def _comparison(value: Value, kind: Kind, sign: str, literals: Sequence[Any]) -> Sql:
+def _compared(value: Value, kind: Kind, sign: str, literals: Sequence[Any]) -> Sql:
     stored = value.read(kind)
     if kind is Kind.TIME:
         start, end = literals[0]

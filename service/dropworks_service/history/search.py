@@ -6,29 +6,25 @@ A search reads keys only. One narrow index holds those of the common fields, and
 
 import re
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from sqlalchemy import Connection, Row, Select, func, select
+from sqlalchemy import Connection, func, select
 
 from dropworks.schemas import ExportQuery, HistoryQuery, Selection
 from dropworks_service.database import rows
-from dropworks_service.database.tables import ExperimentRow, PluginRow, SummaryValueRow, WorkRow
-from dropworks_service.history import filters
+from dropworks_service.database.tables import ExperimentRow, PluginRow, WorkRow
+from dropworks_service.history import candidates, filters
 from dropworks_service.history.cursors import Cursor, Key
 from dropworks_service.history.fields import ANY_KIND, Field, Fields
 from dropworks_service.history.values import Source
 from dropworks_service.queue import states
 
 W = TypeVar("W", bound=WorkRow)
-KeysQuery = Select[*tuple[Any, ...]]
-
-CANDIDATES_FOR_EACH_ROW = 30
-"""How many of the experiments with the best values are tried first, for each row of a page."""
 
 
 def page(connection: Connection, table: type[W], query: HistoryQuery) -> tuple[list[W], str | None]:
     """The rows of one page, and the token for the next."""
-    search, keys = _search(connection, table, query)
+    search, keys, source = _search(connection, table, query)
     texts = ((text or "").strip() for text in (query.filter, query.order_by))
     identity = repr([table.__tablename__, *texts])
     cursor = Cursor.read(query.page_token, identity, keys) if query.page_token else None
@@ -39,44 +35,19 @@ def page(connection: Connection, table: type[W], query: HistoryQuery) -> tuple[l
     else:
         newest = connection.scalar(select(func.max(table.number))) or 0
     wanted = query.page_size + 1
-    found = _among_the_best(connection, search, keys[0], cursor, wanted)
-    found = found or connection.execute(search.limit(wanted)).all()
+    if (few := candidates.with_rare_values(connection, source.required_values, wanted)) is not None:
+        found = connection.execute(search.where(few).limit(wanted)).all()
+    elif not (found := candidates.page_of_the_best(connection, search, keys, cursor, wanted)):
+        found = connection.execute(search.limit(wanted)).all()
     shown = numbered(connection, table, [each[-1] for each in found[: query.page_size]])
     if len(found) < wanted:
         return shown, None
     return shown, Cursor(newest=newest, values=list(found[-2])).token(identity)
 
 
-def _among_the_best(
-    connection: Connection, search: KeysQuery, first: Key, cursor: Cursor | None, wanted: int
-) -> Sequence[Row[*tuple[Any, ...]]]:
-    """A page that is ordered by a metric, if the next best values of that metric fill it.
-
-    A filter that many experiments pass is answered here, without a scan. One that few pass makes
-    the scan quick, because the metric is looked up for those few alone.
-    """
-    if first.metric is None or (cursor and cursor.values[0] is None):
-        return []
-    value = SummaryValueRow.value
-    best = select(SummaryValueRow.experiment_number, value)
-    best = best.where(SummaryValueRow.name == first.metric)
-    if cursor:
-        best = best.where(
-            value <= cursor.values[0] if first.descending else value >= cursor.values[0]
-        )
-    best = best.order_by(value.desc() if first.descending else value)
-    candidates = best.limit(wanted * CANDIDATES_FOR_EACH_ROW).subquery()
-    extreme = func.min if first.descending else func.max
-    worst = connection.scalar(select(extreme(candidates.c.value)))
-    among = ExperimentRow.number.in_(select(candidates.c.experiment_number))
-    found = connection.execute(search.where(among).limit(wanted)).all()
-    # Experiments that are no candidates may tie with the worst one, and come before it.
-    return found if len(found) == wanted and found[-1][0] != worst else []
-
-
 def matching(connection: Connection, table: type[WorkRow], query: ExportQuery) -> Sequence[int]:
     """The numbers of the rows that match, in order."""
-    search, _ = _search(connection, table, query)
+    search, *_ = _search(connection, table, query)
     return connection.scalars(search.with_only_columns(table.number).limit(query.limit)).all()
 
 
@@ -94,7 +65,7 @@ def columns(connection: Connection, table: type[WorkRow]) -> dict[str, tuple[str
 
 def _search(
     connection: Connection, table: type[WorkRow], query: Selection
-) -> tuple[KeysQuery, list[Key]]:
+) -> tuple[candidates.KeysQuery, list[Key], Source]:
     """The statement that selects the order's keys, of which the last is the row's number."""
     fields = _fields_for(connection, table, f"{query.filter} {query.order_by}")
     source = Source(fields, is_sqlite=connection.dialect.name == "sqlite")
@@ -104,7 +75,7 @@ def _search(
     keys.append(Key(table.__table__.c.number, keys[-1].descending))
     search = select(*(key.sql.label(None) for key in keys)).select_from(source.joined())
     search = search.where(matches, states.visible(table))
-    return search.order_by(*(key.term for key in keys)), keys
+    return search.order_by(*(key.term for key in keys)), keys, source
 
 
 def _fields_for(connection: Connection, table: type[WorkRow], text: str) -> Fields:

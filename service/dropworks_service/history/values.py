@@ -1,7 +1,7 @@
 """A field's value in SQL. The differences between SQLite and PostgreSQL are evened out here."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from sqlalchemy import (
@@ -15,6 +15,7 @@ from sqlalchemy import (
     func,
     literal,
     literal_column,
+    type_coerce,
 )
 from sqlalchemy.dialects.postgresql import JSONPATH
 
@@ -109,6 +110,8 @@ class Source:
 
     def __init__(self, fields: Fields, *, is_sqlite: bool) -> None:
         self.fields, self.table, self.is_sqlite = fields, fields.table, is_sqlite
+        self.required_values: list[Sql] = []
+        """Tests of `summary_values`. A matching experiment has a row there that passes each."""
         self._metrics: dict[str, FromClause] = {}
 
     def joined(self) -> FromClause:
@@ -127,7 +130,7 @@ class Source:
         copy = COPIED_FIELDS.get(field.keys) if self.table is ExperimentRow else None
         stored = self.table.__table__.c[copy or str(document)]
         if copy or not keys:
-            column = _without_index(stored) if document == "status" else stored
+            column = _without_index(type_coerce(stored, Text)) if document == "status" else stored
             return _Column(column, is_sqlite=self.is_sqlite)
         if self.is_sqlite:
             place = stored, _json_path(field)
@@ -135,6 +138,10 @@ class Source:
         path = [str(key) for key in keys]
         text = func.jsonb_extract_path_text(stored, *path, type_=Text)
         return self._json(field, text, func.jsonb_typeof(func.jsonb_extract_path(stored, *path)))
+
+    def require(self, metric: str, test: Callable[[Value], Sql]) -> None:
+        value = _Column(SummaryValueRow.__table__.c.value, is_sqlite=self.is_sqlite)
+        self.required_values.append(and_(SummaryValueRow.name == metric, test(value)))
 
     def items(self, field: Field) -> tuple[Any, Value]:
         """A list as a table to select from, and the value of one of its rows."""

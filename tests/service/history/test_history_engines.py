@@ -9,7 +9,7 @@ from functools import reduce
 from dropworks.schemas import HistoryQuery
 from dropworks_service import history
 from dropworks_service.database.tables import ExperimentRow
-from dropworks_service.history import search
+from dropworks_service.history import candidates
 from tests.support import histories
 
 NAMES = ["a", "B", "b", "É", "é", "100%", "a_b", "a-b", "a\\b", "it's", "[*?]", "^.$", "10", "😀"]
@@ -108,7 +108,7 @@ def in_order(rows, order):
 
 
 def test_filters_and_orders_agree_with_plain_python_on_every_page(database, monkeypatch):
-    monkeypatch.setattr(search, "CANDIDATES_FOR_EACH_ROW", 2)
+    monkeypatch.setattr(candidates, "CANDIDATES_FOR_EACH_ROW", 2)
     pick = random.Random(0).choice
     rows = [row | {"name": pick(NAMES)} for row in histories.rows(60)]
     histories.fill(database, rows)

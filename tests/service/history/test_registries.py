@@ -12,7 +12,7 @@ from dropworks.tasks import METRICS
 from dropworks_service import history
 from dropworks_service.database import metrics
 from dropworks_service.database.tables import ExperimentRow, PluginRow, SummaryValueRow
-from dropworks_service.history import fields, search
+from dropworks_service.history import candidates, fields
 from dropworks_service.queue import logs
 from tests.support import histories
 
@@ -70,25 +70,31 @@ def test_a_new_metric_is_searched_exported_and_logged_with_no_code_of_its_own(
 
 
 @pytest.mark.parametrize("direction", ["asc", "desc"])
-def test_pages_by_a_metric_are_exact_where_values_tie(database, monkeypatch, direction):
-    monkeypatch.setattr(search, "CANDIDATES_FOR_EACH_ROW", 2)
+@pytest.mark.parametrize("first", ["", "owner, "])
+def test_pages_by_a_metric_are_exact_where_values_tie(database, monkeypatch, first, direction):
+    monkeypatch.setattr(candidates, "CANDIDATES_FOR_EACH_ROW", 2)
     values = [at * 7 % 5 / 10 for at in range(40)]
     summaries = [histories.summary(val_loss=value) for value in values]
-    histories.fill(database, succeeded([*summaries, None]))
+    rows = succeeded([*summaries, None])
+    histories.fill(database, rows)
     ranked = sorted(range(40), key=lambda at: (values[at], at), reverse=direction == "desc")
+    ranked = sorted([*ranked, 40], key=lambda at: first and rows[at]["owner"])
     for size in (1, 3, 7):
-        found = names(database, order_by=f"summary.val_loss {direction}", page_size=size)
-        assert found == [*map(str, ranked), "40"]
+        found = names(database, order_by=f"{first}summary.val_loss {direction}", page_size=size)
+        assert found == [*map(str, ranked)]
 
 
-def test_the_best_by_a_metric_are_found_without_a_scan(database, monkeypatch):
-    monkeypatch.setattr(search, "CANDIDATES_FOR_EACH_ROW", 3)
-    histories.fill(database, histories.rows(30))
+@pytest.mark.parametrize(
+    "query",
+    [{"order_by": "summary.test_loss"}, {"filter": "name != '' and summary.test_loss < 0.15"}],
+)
+def test_the_best_or_rare_values_of_a_metric_are_found_without_a_scan(database, monkeypatch, query):
+    monkeypatch.setattr(candidates, "CANDIDATES_FOR_EACH_ROW", 3)
+    histories.fill(database, succeeded([histories.summary(test_loss=at / 30) for at in range(30)]))
     statements = []
     event.listen(database.engine, "before_cursor_execute", lambda *call: statements.append(call[2]))
     with database.read() as connection:
-        query = HistoryQuery(order_by="summary.test_loss", page_size=2)
-        assert len(history.page(connection, ExperimentRow, query)[0]) == 2
+        assert history.page(connection, ExperimentRow, HistoryQuery(page_size=2, **query))[0]
     [searched] = [each for each in statements if "JOIN" in each]
     assert "experiments.number IN (SELECT" in searched
 
