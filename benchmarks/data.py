@@ -80,9 +80,9 @@ def compare(root: Path, side: int) -> None:
         shutil.rmtree(storage.location, ignore_errors=True)
         began = time.perf_counter()
         with patch.object(cache, "DISK_SHARE", disk_share):
-            data = loading.load(
+            data = loading.open_dataset(
                 spec, image_size=side, data_dir=root, storage=storage, progress=silent
-            )
+            ).load()
         epoch(data.train)
         seconds = time.perf_counter() - began
         later_epochs[name] = partial(epoch, data.train)

@@ -17,7 +17,7 @@ from benchmarks.worker_group import worker_group
 from dropworks.nested import merged
 from dropworks.nn import MultiSampleDropout, multi_sample_loss
 from dropworks.spec import ExperimentSpec
-from dropworks.training import Observer, hardware, train
+from dropworks.training import Observer, devices, provenance, train
 
 OURS, LOADER, RESIDENT = "train", "(a) the paper's recipe", "(b) with data on the device"
 UNTUNED = {"samples": 5, "batch": 48, "size": 40, "classes": 37}
@@ -61,9 +61,7 @@ def against_baselines(
         f"cnn8, M = {work.samples}, batch {work.batch}, {work.size} pixels, {work.classes} classes"
     )
     on_gpu, spec = work.device == "cuda", ExperimentSpec.parse(spec_for(work, folder))
-    precision = hardware.choose_precision(
-        spec, baselines.PaperCnn8(work), torch.device(work.device)
-    )
+    precision = devices.choose_precision(spec, baselines.PaperCnn8(work), torch.device(work.device))
     contestants = {
         OURS: ours(work, folder),
         LOADER: baselines.plain_loop(work, baselines.from_a_loader(work), autocast=on_gpu),
@@ -162,7 +160,7 @@ def small_job(folder: Path) -> None:
 
 
 def main() -> None:
-    print(f"{hardware.processor()}, {torch.get_num_threads()} threads, torch {torch.__version__}")
+    print(f"{provenance.processor()}, {torch.get_num_threads()} threads, torch {torch.__version__}")
     work = Workload("cpu", steps=3)
     with TemporaryDirectory() as name:
         folder = Path(name)

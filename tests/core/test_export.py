@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from safetensors import safe_open
 
-from dropworks.data.loading import load
+from dropworks.data.loading import open_dataset
 from dropworks.errors import DataError, ExperimentError
 from dropworks.export import load_model
 from dropworks.storage import Storage
@@ -86,7 +86,8 @@ def test_files_are_prepared_with_the_fit_and_the_range_of_training(tmp_path, sav
     spec = {"dataset": dataset, "model": {"name": "mlp"}, "training": {"epochs": 1}}
     train(spec, data_dir=tmp_path).model.save(tmp_path / "model")
     model = load_model(tmp_path / "model")
-    data = load(model.spec.dataset, image_size=7, data_dir=tmp_path, storage=None, progress=print)
+    options = {"image_size": 7, "data_dir": tmp_path, "storage": None, "progress": print}
+    data = open_dataset(model.spec.dataset, **options).load()
     assert 40 < data.test.images.max() <= 64
     [(_, probability)] = model.predict(tmp_path / "files/test/0/4.png")
     assert probability == model.logits(data.test.images[:1]).softmax(1).max().item()

@@ -34,67 +34,71 @@ MEMO_ENTRIES = 4
 _STATISTICS_PIXELS = 2**26
 
 
-class _Kept(NamedTuple):
+class _Loaded(NamedTuple):
     data: Data
     stamp: str
     copies: list[Copy]
 
 
-_memo: OrderedDict[tuple[object, ...], _Kept] = OrderedDict()
+_memo: OrderedDict[tuple[object, ...], _Loaded] = OrderedDict()
 _memo_lock = threading.Lock()
 
 
-class Outline(NamedTuple):
-    """What is known of a data set before its images are hashed or decoded."""
+class OpenDataset(NamedTuple):
+    """The sizes that are known before a data set's images are hashed or decoded."""
 
     channels: int
     classes: int
     train: int
-    """The training examples, of which a few may yet turn out not to decode."""
+    """The number of training examples. A few may still be left out as undecodable."""
+    load: Callable[[], Data]
+    """Split and decode it. A later call gives the same object, unless a file has changed."""
 
 
-def load(
+def open_dataset(
     spec: DatasetSpec,
     *,
     image_size: int,
     data_dir: Path,
     storage: Storage | None,
     progress: Progress,
-    on_outline: Callable[[Outline], None] = lambda _: None,
-) -> Data:
-    """Find, split and decode a data set, or raise `DataError`.
+) -> OpenDataset:
+    """Find a data set and read its labels. This and its `load` may raise `DataError`.
 
-    A repeated call gives the same object, unless a file has changed. `progress` hears from the
-    calling thread about twice a second, and may raise to stop the work. So may `on_outline`,
-    which is called once, before the costly part.
+    `progress` is called on the calling thread about twice a second, and may raise to stop the work.
     """
     progress = throttled(progress)
     side = dataset_info(spec.name).stored_side(image_size, crop=spec.augment.crop)
     found = locate(spec.name, data_dir, storage, progress)
     key = (spec.name, data_dir, spec.test_limit, _training_choice(spec), side, spec.fit)
-    if data := _recall(key, found.stamp):
-        on_outline(Outline(data.channels, len(data.classes), len(data.train)))
-        return data
+    if known := _memoized(key, found.stamp):
+        return OpenDataset(known.channels, len(known.classes), len(known.train), lambda: known)
     source = found.read()
+
+    def load() -> Data:
+        data, cache = None, Cache(storage, spec.name, progress)
+        prepare = partial(_prepare, source, found.stamp, spec, side, cache, progress)
+        # Most data sets have only intact 8-bit images, which are decoded in a single pass. Where
+        # that pass fails, a survey of all files comes first, and the cache remembers to start so.
+        needs_survey_key = short_hash(
+            "irregular", found.stamp, spec.test_limit, _training_choice(spec)
+        )
+        if cache.recall(needs_survey_key) is None:
+            with suppress(Undecodable):
+                data = prepare(None)
+        if data is None:
+            cache.remember(needs_survey_key, str)
+            threads = torch.get_num_threads()
+            data = prepare(cached_survey(source, found.stamp, cache, progress, threads))
+        _memoize(key, _Loaded(data, found.stamp, cache.opened))
+        return data
+
     train = choose(source, spec)["train"]
-    on_outline(Outline(source.channels, len(source.classes), len(train.rows)))
-    cache = Cache(storage, spec.name, progress)
-    prepare = partial(_prepare, source, found.stamp, spec, side, cache, progress)
-    # Most data is in 8 bits and whole, and is decoded once. Only the rest needs a survey first.
-    irregular = short_hash("irregular", found.stamp, spec.test_limit, _training_choice(spec))
-    if cache.recall(irregular) is None:
-        with suppress(Undecodable):
-            data = prepare(None)
-    if data is None:
-        cache.remember(irregular, str)
-        threads = torch.get_num_threads()
-        data = prepare(cached_survey(source, found.stamp, cache, progress, threads))
-    _keep(key, _Kept(data, found.stamp, cache.opened))
-    return data
+    return OpenDataset(source.channels, len(source.classes), len(train.rows), load)
 
 
 def forget() -> None:
-    """Let go of the data sets that this process holds."""
+    """Empty this process's in-memory cache of loaded data sets."""
     with _memo_lock:
         _memo.clear()
 
@@ -104,22 +108,22 @@ def _training_choice(spec: DatasetSpec) -> tuple[object, ...]:
     return spec.train_limit, spec.validation, spec.validation_from
 
 
-def _recall(key: tuple[object, ...], stamp: str) -> Data | None:
+def _memoized(key: tuple[object, ...], stamp: str) -> Data | None:
     with _memo_lock:
-        kept = _memo.pop(key, None)
-        if kept and kept.stamp == stamp and all(copy.is_unchanged() for copy in kept.copies):
-            _memo[key] = kept
-            return kept.data
+        loaded = _memo.pop(key, None)
+        if loaded and loaded.stamp == stamp and all(copy.is_unchanged() for copy in loaded.copies):
+            _memo[key] = loaded
+            return loaded.data
         return None
 
 
-def _keep(key: tuple[object, ...], kept: _Kept) -> None:
+def _memoize(key: tuple[object, ...], loaded: _Loaded) -> None:
     def held() -> int:
         splits = {s for data, *_ in _memo.values() for s in (data.train, data.val, data.test)}
         return sum(split.images.nbytes for split in splits if split.images is not None)
 
     with _memo_lock:
-        _memo[key] = kept
+        _memo[key] = loaded
         while len(_memo) > MEMO_ENTRIES or held() > memory_budget():
             _memo.popitem(last=False)
 
@@ -133,7 +137,7 @@ def _prepare(
     progress: Progress,
     survey: Survey | None,
 ) -> Data:
-    """Without a survey, raises `Undecodable` at the first image that needs one."""
+    """Prepare all splits. Without a survey, a bad or high-depth image raises `Undecodable`."""
     found = survey or Survey()
     square = Square(side, source.channels, spec.fit, survey.ranges if survey else None)
     subsets, shape = choose(source, spec, found.undecodable), square.shape
@@ -149,7 +153,7 @@ def _prepare(
         preparation = Preparation(subset, square, cache, f"{role} {limits}", progress)
         digests[role] = preparation.digest(f"{stamp} {subset.saved_as}")
         splits[role] = preparation.split(digests[role], resident=resident)
-    if _are_alike(splits["train"], progress):
+    if _are_identical(splits["train"], progress):
         raise all_alike(source.origin)
     mean, std = _statistics(splits["train"], shape, progress)
     splits.setdefault("val", splits["test"])
@@ -161,10 +165,9 @@ def _prepare(
         ranges=source.ranges or found.ranges,
         mean=mean,
         std=std,
-        fingerprint=_fingerprint(source.classes, digests),
+        fingerprint=fingerprint(source.classes, digests),
         fingerprints={
-            role: _fingerprint(source.classes, digests.get(role, digests["test"]))
-            for role in splits
+            role: fingerprint(source.classes, digests.get(role, digests["test"])) for role in splits
         },
         summary=summary,
         train=splits["train"],
@@ -173,12 +176,12 @@ def _prepare(
     )
 
 
-def _fingerprint(classes: list[str], digests: object) -> str:
+def fingerprint(classes: list[str], digests: object) -> str:
     return hashlib.sha256(json.dumps([classes, digests]).encode()).hexdigest()
 
 
-def _are_alike(train: Split, progress: Progress) -> bool:
-    """Whether there are several images and all are the same. Two that differ end the search."""
+def _are_identical(train: Split, progress: Progress) -> bool:
+    """Whether there are several images and all are identical. Stops at the first that differs."""
     first = None
     for batch in train.batches(torch.arange(len(train)).split(4)):
         progress("Comparing the training images")
@@ -191,7 +194,7 @@ def _are_alike(train: Split, progress: Progress) -> bool:
 def _statistics(
     train: Split, shape: tuple[int, int, int], progress: Progress
 ) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """Each channel's mean and deviation: of all images, or of a fixed sample of a large set."""
+    """Each channel's mean and standard deviation, over all images or a fixed sample of them."""
     side, _, channels = shape
     sample = np.random.RandomState(0).permutation(len(train))[: _STATISTICS_PIXELS // side**2]
     counts = np.zeros((channels, 256), np.int64)
@@ -203,5 +206,5 @@ def _statistics(
     shares, levels = counts / counts.sum(1, keepdims=True), np.arange(256) / 255
     mean = [math.fsum(share * levels) for share in shares]
     variance = [math.fsum(share * (levels - m) ** 2) for share, m in zip(shares, mean, strict=True)]
-    # A constant channel would otherwise be divided by zero.
+    # A constant channel gets a standard deviation of 1, so that normalising can't divide by zero.
     return tuple(mean), tuple(math.sqrt(each) or 1.0 for each in variance)

@@ -1,4 +1,4 @@
-"""Data as training takes it."""
+"""The prepared splits that training reads, held in memory or streamed."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -25,10 +25,14 @@ class Stream:
     fill: Callable[[Integers, Pixels], None]
     """Write the images at some indices into an array. Called from several threads."""
     parallel: bool = True
-    """False where `fill` mostly runs Python, and so threads would only fight for its lock."""
+    """False where `fill` mostly runs Python, so that threads would only contend for the GIL."""
 
     def batches(self, indices: Iterable[Integers]) -> Iterator[Pixels]:
-        """All threads share each batch, so memory holds a few batches whatever their number."""
+        """Yield the batches in order, reading ahead.
+
+        The threads split each batch between them, instead of each taking a batch, so memory holds
+        only a few batches however many threads there are.
+        """
         threads = torch.get_num_threads() if self.parallel else 1
         pool = ThreadPoolExecutor(threads, "dropworks-data")
         pending: deque[tuple[Pixels, list[Future[None]]]] = deque()
@@ -54,7 +58,7 @@ class Stream:
 
 
 class Split:
-    """Labelled images. Later jobs share these tensors, so never change them in place."""
+    """Labelled images. Later runs share these tensors, so never change them in place."""
 
     def __init__(self, labels: Tensor, images: Tensor | Stream) -> None:
         self.labels = labels
@@ -82,16 +86,19 @@ class Data:
     classes: list[str]
     channels: int
     side: int
-    """Of the stored images, from which any crop is taken."""
+    """The side of the stored images, from which any crop is taken."""
     fit: Fit
     ranges: ValueRanges
     mean: tuple[float, ...]
-    """Of each channel in the training split, on a scale from 0 to 1."""
+    """The mean of each channel in the training split, on a scale from 0 to 1."""
     std: tuple[float, ...]
     fingerprint: str
-    """Of the contents, the subset and the split, at any image size and on any node."""
+    """A hash of the contents, the subset and the split.
+
+    It is equal at any image size, on any node.
+    """
     fingerprints: dict[Role, str]
-    """Of each split's examples and the names of their classes."""
+    """For each split, a hash of its examples and of the class names."""
     summary: DataSummary
     train: Split
     val: Split

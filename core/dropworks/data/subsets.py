@@ -1,4 +1,4 @@
-"""Which rows are trained, validated and tested on. No seed has a say."""
+"""Chooses the rows for training, validation and testing, independently of the run's seed."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from dropworks.errors import DataError
 from dropworks.spec.experiment import DatasetSpec
 
 TEST_SHARE = 0.2
-"""What is held out of train where the data has neither a test nor a validation split."""
+"""The fraction of train that is held out if the data has no test or validation split."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +20,10 @@ class Subset:
     examples: Examples
     rows: Integers
     skipped: Collection[int]
-    """Rows that can't be decoded. They keep their places in the order, so they move no others."""
+    """Undecodable rows.
+
+    They are removed after the shuffle, so they don't reorder the other rows.
+    """
 
     @property
     def labels(self) -> Integers:
@@ -32,7 +35,7 @@ class Subset:
         return replace(self, rows=np.sort(order[~np.isin(order, list(self.skipped))][:count]))
 
     def hold_out(self, share: float) -> tuple["Subset", "Subset"]:
-        """The rest and the share, both stratified. Each class keeps an example in the rest."""
+        """Split into (rest, held out), both stratified. Each class keeps an example in the rest."""
         held = max(round(share * len(self.rows)), 1) if share else 0
         kept = max(len(self.rows) - held, len(np.unique(self.labels)))
         rest, out = np.split(self._stratified(), [kept])
@@ -40,7 +43,8 @@ class Subset:
 
     def _stratified(self) -> Integers:
         """The rows in an order that starts with one of each class, then keeps their proportions."""
-        # RandomState's stream is frozen across NumPy releases, and Generator's is not.
+        # Use RandomState, because NumPy guarantees its sequence across releases, unlike
+        # Generator's.
         rows = np.random.RandomState(0).permutation(self.rows)
         labels = self.examples.labels[rows]
         counts = np.bincount(labels)
@@ -54,14 +58,14 @@ class Subset:
 def choose(
     source: Source, spec: DatasetSpec, skipped: Mapping[Role, Collection[int]] | None = None
 ) -> dict[Role, Subset]:
-    """The three splits. With `validation: test`, val is the very object that test is."""
-    own = {
+    """The three splits. With `validation: test`, "val" and "test" are one object."""
+    saved = {
         role: Subset(role, examples, rows, (skipped or {}).get(role, ()))
         for role, examples in source.splits.items()
         if len(rows := source.labelled(role))
     }
-    train = own["train"]
-    if not (test := own.get("test") or own.pop("val", None)):
+    train = saved["train"]
+    if not (test := saved.get("test") or saved.pop("val", None)):
         train, test = train.hold_out(TEST_SHARE)
     test = test.first(spec.test_limit)
     if not len(test.rows):
@@ -73,8 +77,8 @@ def choose(
         train = train.first(spec.train_limit)
     if spec.validation == "test":
         val = test
-    elif spec.validation == "auto" and "val" in own:
-        val = own["val"].first(None)
+    elif spec.validation == "auto" and "val" in saved:
+        val = saved["val"].first(None)
     else:
         share = AUTO_VALIDATION if spec.validation == "auto" else spec.validation
         train, val = train.hold_out(share)

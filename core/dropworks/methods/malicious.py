@@ -51,10 +51,11 @@ class Malicious(Method):
     def attach(self, forward: "Forward") -> None:
         from dropworks.nn import MaliciousDropout
 
-        *earlier, last = forward.sites
-        for site in earlier:
-            forward.insert(site, self.layer(site))
         linear = _output_layer(forward)
+        last = next((site for site in forward.sites if linear in site.linears), forward.sites[-1])
+        for site in forward.sites:
+            if site is not last:
+                forward.insert(site, self.layer(site))
         try:
             layer = MaliciousDropout(
                 linear,

@@ -113,6 +113,12 @@ class Network(nn.Module):
         logits: Tensor = self.head(self.features(inputs, views))
         return logits
 
+    @torch.no_grad()
+    def infer(self, inputs: Tensor, views: int = 1) -> Tensor:
+        """(B, classes) logits in full precision, averaged over the views."""
+        with torch.autocast(inputs.device.type, enabled=False):
+            return torch.mean(self(inputs, views).unflatten(0, (views, -1)), 0)
+
     def features(self, inputs: Tensor, views: int = 1) -> Tensor:
         """(views * B, n): the head's input."""
         if views > 1:

@@ -62,7 +62,9 @@ def traced_layout(module: nn.Module, inputs: Tensor) -> Layout:
     linears = [(call.module, call) for call in calls if isinstance(call.module, nn.Linear)]
 
     def fed_by(dropout: nn.Dropout) -> tuple[nn.Linear, ...]:
+        """The Linears that take its output directly, with the batch as the first axis."""
         given = [call.output for call in calls if call.module is dropout]
+        given = [each for each in given if len(each) == len(inputs)]
         fed = (
             layer for layer, call in linears if any(_is_view(call.input, each) for each in given)
         )

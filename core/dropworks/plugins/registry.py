@@ -113,3 +113,15 @@ class Plugins:
             return catalog.model_info(name)
         definition = self.definition("model", name)
         return plugin.model_info(definition and definition.implementation)
+
+    def dataset(self, name: str) -> Callable[[], object]:
+        """The function that gives a plugin's Datasets."""
+        definition = self.definition("dataset", name)
+        return definition.implementation if definition else self._recorded["dataset", name].missing
+
+    def paths(self) -> list[str]:
+        """The files of the recorded plugins' code. Raises `ExperimentError` if any is not here."""
+        return [
+            (self.definition(*key) or plugin.missing()).path
+            for key, plugin in self._recorded.items()
+        ]

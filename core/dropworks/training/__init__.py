@@ -1,6 +1,6 @@
 """The one training loop, usable with no server and no Ray."""
 
-from dropworks.training.job import Result, train
 from dropworks.training.observer import Observer
+from dropworks.training.run import Result, train
 
 __all__ = ["Observer", "Result", "train"]

@@ -1,34 +1,40 @@
-"""Which examples a worker takes at each step, and how they reach its device."""
+"""The plan of an epoch: which examples each worker takes at each step, and under what settings."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dropworks.data.splits import Split
+from dropworks.inputs import Input
+from dropworks.plugins.tracebacks import blaming
+from dropworks.seeds import derive
 from dropworks.spec import ExperimentSpec
-from dropworks.training.seeds import derive
+from dropworks.training.forward import Forward
+from dropworks.training.optimizers import learning_rates
+from dropworks.training.position import Position
+from dropworks.training.workers import WorkerGroup
 
-IGNORED = -100
-INDEX, LABEL, TOP, LEFT, FLIP = range(5)
+# BatchNorm can't train on a single row.
 _MIN_ROWS = 2
-_GPU_SHARE = 0.25
-
-_on_gpu: WeakKeyDictionary[Split, Tensor] = WeakKeyDictionary()
 
 
 class Batch(NamedTuple):
     """All that a step reads, on its device."""
 
-    images: Tensor
-    """uint8 (N, side, side, C): the whole split where it is resident, or else just this batch."""
+    examples: Tensor
     rows: Tensor
-    """int64 (B, 5): each example's index in `images`, label, crop corner and flip."""
+    """With `examples`, what `Input.augmented` makes the network's inputs from."""
+    targets: Tensor
     settings: Tensor
-    """float32 (3,): the learning rate, ρ, and the size of the global batch."""
+    """float32: the learning rate, the size of the global batch, and the scheduled values."""
+
+
+class EpochPlan(NamedTuple):
+    batches: Iterator[Batch]
+    settings: list[list[float]]
+    """Those of each batch, for the host to read."""
 
 
 def batch_sizes(examples: int, batch_size: int) -> Tensor:
@@ -44,88 +50,62 @@ def batch_sizes(examples: int, batch_size: int) -> Tensor:
     return sizes
 
 
+def total_steps(spec: ExperimentSpec, examples: int, position: Position) -> int:
+    """The step at which a run from this position ends."""
+    size, epochs_after = spec.training.batch_size, spec.training.epochs - position.epoch - 1
+    in_this_epoch = -(-(examples - position.current.examples) // size)
+    return position.step + in_this_epoch + epochs_after * -(-examples // size)
+
+
 def shard_width(spec: ExperimentSpec, examples: int, workers: int) -> int:
-    """The most rows that a worker takes in a step. BatchNorm can't train on a single one."""
+    """The most rows that a worker takes in a step."""
     return max(-(-min(spec.training.batch_size, examples) // workers), _MIN_ROWS)
 
 
-def draw_epoch(spec: ExperimentSpec, labels: Tensor, epoch: int, margin: int) -> Tensor:
-    """(N, 5): the epoch's order and augmentation, the same for every method and worker count."""
-    count = len(labels)
-    random = np.random.default_rng(derive(spec.training.seed, "data", epoch))
+def shuffle(data: Input, seed: int, epoch: int) -> Tensor:
+    """(N, columns): an epoch's order and augmentation, equal for every method and worker count."""
+    count, random = len(data.targets["train"]), np.random.default_rng(derive(seed, "data", epoch))
     order = random.permutation(count)
-    corners = random.integers(margin + 1, size=(2, count))
-    flips = random.integers(1 + spec.dataset.augment.flip, size=count)
-    return torch.from_numpy(np.stack([order, labels.numpy()[order], *corners, flips], 1))
+    return torch.from_numpy(np.stack([order, *data.draw_augmentation(random, count)], 1))
 
 
 def shard(
-    drawn: Tensor, starts: Tensor, sizes: Tensor, width: int, rank: int, workers: int
-) -> tuple[Tensor, list[int]]:
-    """(steps, width, 5): a worker's part of each global batch, and how many rows it must run.
+    starts: Tensor, sizes: Tensor, width: int, rank: int, workers: int
+) -> tuple[Tensor, Tensor, list[int]]:
+    """A worker's part of each global batch.
 
-    A part of fewer than two rows is filled up with other examples, since BatchNorm needs two.
-    Their label is ignored, so they add nothing to the loss.
+    Gives its (steps, width) places in the epoch's order, which of those lie beyond its part, and
+    how many rows each step runs. A part that is too small to run is padded with places beyond it.
     """
     first, end = (starts + -(-sizes * part // workers) for part in (rank, rank + 1))
     places = first[:, None] + torch.arange(width)
-    rows = drawn[places % len(drawn)]
-    rows[..., LABEL].masked_fill_(places >= end[:, None], IGNORED)
-    return rows, (end - first).clamp(min=_MIN_ROWS).tolist()
+    return places, places >= end[:, None], (end - first).clamp(min=_MIN_ROWS).tolist()
 
 
-def resident_images(
-    split: Split, device: torch.device, gpu_memory: float, *, evict: bool = True
-) -> Tensor | None:
-    """The split's images on the device, where they fit. They stay for as long as the split does."""
-    if (images := split.images) is None or device.type == "cpu":
-        return images
-    budget = _GPU_SHARE * gpu_memory
-    if images.nbytes > budget:
-        return None
-    if split not in _on_gpu or _on_gpu[split].device != device:
-        if images.nbytes + sum(held.nbytes for held in _on_gpu.values()) > budget:
-            if not evict:
-                return None
-            release_gpu_images()
-        _on_gpu[split] = images.to(device)
-    return _on_gpu[split]
+def plan_epoch(
+    forward: Forward, data: Input, position: Position, workers: WorkerGroup
+) -> EpochPlan:
+    """What is left of the epoch at this position."""
+    spec, count, done = forward.spec, len(data.targets["train"]), position.current.examples
+    sizes = batch_sizes(count - done, spec.training.batch_size)
+    starts = done + sizes.cumsum(0) - sizes
+    span = (position.epoch + place.double() / count for place in (starts, starts + sizes))
+    lrs = learning_rates(spec.optimizer, spec.training.epochs, *span)
+    steps, plugin_paths = position.step + torch.arange(len(sizes)), spec.available.paths()
+    with blaming(plugin_paths):
+        scheduled = spec.dropout.schedule_values(forward, steps, position.epoch)
+        settings = torch.stack([lrs, sizes, *scheduled], 1)
 
+    width = shard_width(spec, count, workers.size)
+    places, is_padding, counts = shard(starts, sizes, width, workers.rank, workers.size)
+    rows = shuffle(data, spec.training.seed, position.epoch)[places % count]
+    targets = data.targets["train"][rows[..., 0]]
+    targets[is_padding] = spec.task.padding
+    targets, on_device = targets.to(workers.device), settings.to(workers.device, torch.float32)
 
-def release_gpu_images() -> None:
-    _on_gpu.clear()
+    def batches() -> Iterator[Batch]:
+        with blaming(plugin_paths):
+            for step, (examples, its_rows) in enumerate(data.batches(rows, counts)):
+                yield Batch(examples, its_rows, targets[step, : counts[step]], on_device[step])
 
-
-def feed(
-    split: Split,
-    resident: Tensor | None,
-    rows: Tensor,
-    counts: Sequence[int],
-    settings: Tensor,
-) -> Iterator[Batch]:
-    """An epoch's batches on the device of `settings`. Resident data needs no copy for a step."""
-    device = settings.device
-    if resident is not None:
-        rows = rows.to(device)
-        for step, count in enumerate(counts):
-            yield Batch(resident, rows[step, :count], settings[step])
-        return
-    stream = split.batches(rows[step, :count, INDEX] for step, count in enumerate(counts))
-    local = rows.to(device, copy=True)
-    local[..., INDEX] = torch.arange(rows.shape[1], device=device)
-    for step, images in enumerate(stream):
-        if device.type == "cuda":
-            images = images.pin_memory().to(device, non_blocking=True)
-        yield Batch(images, local[step, : len(images)], settings[step])
-
-
-def augmented(batch: Batch, size: int, *, flips: bool) -> Tensor:
-    """uint8 (B, size, size, C): every row's crop and flip, in one gather."""
-    images, rows = batch.images, batch.rows
-    side = images.shape[1]
-    if side == size and not flips:
-        return images.index_select(0, rows[:, INDEX])
-    span = torch.arange(size, device=rows.device)
-    lines = rows[:, INDEX, None] * side + rows[:, TOP, None] + span
-    columns = rows[:, LEFT, None] + torch.where(rows[:, FLIP, None] > 0, size - 1 - span, span)
-    return images.flatten(0, 2)[lines[:, :, None] * side + columns[:, None, :]]
+    return EpochPlan(batches(), settings.tolist())

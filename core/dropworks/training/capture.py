@@ -5,12 +5,11 @@ from collections.abc import Callable
 
 import torch
 
+from dropworks.plugins.tracebacks import PluginError
 from dropworks.spec import ExperimentSpec
 from dropworks.training.batches import Batch
 from dropworks.training.step import Step
 
-# These are known to draw only on the device and never to wait for it, which capture requires.
-_CAPTURABLE_MODELS = ("cnn8", "poster_cnn", "mlp", "vgg16", "squeezenet")
 _EAGER_STEPS = 3
 _MIN_STEPS = 30
 
@@ -18,12 +17,13 @@ _MIN_STEPS = 30
 def should_capture(
     spec: ExperimentSpec, device: torch.device, precision: torch.dtype, workers: int, steps: int
 ) -> bool:
-    """Capture costs about as much as a few steps, and compiles nothing."""
+    """A capture takes about as long as a few steps, so all but the shortest runs gain from it."""
     return (
         device.type == "cuda"
         and workers == 1
         and precision != torch.float16
-        and spec.model.name in _CAPTURABLE_MODELS
+        and spec.model_info.capturable
+        and spec.dropout.capturable
         and steps >= _MIN_STEPS
     )
 
@@ -32,7 +32,7 @@ class CapturedStep:
     """Replays the step for batches of `width` rows, and takes an epoch's shorter ones eagerly.
 
     Each replay draws its masks from the generator's current seed. If the capture fails, `notify`
-    hears why and all steps are eager.
+    gets the reason, and all steps are eager.
     """
 
     def __init__(self, step: Step, width: int, notify: Callable[[str], None]) -> None:
@@ -51,9 +51,9 @@ class CapturedStep:
             self._step_eagerly(batch)
             return
         graph, inputs = self._captured
-        for held, given in zip(inputs, batch, strict=True):
-            if held is not given:
-                held.copy_(given)
+        for recorded, new in zip(inputs, batch, strict=True):
+            if recorded is not new:
+                recorded.copy_(new)
         graph.replay()
 
     def _step_eagerly(self, batch: Batch) -> None:
@@ -67,7 +67,7 @@ class CapturedStep:
     def _capture(self, batch: Batch) -> None:
         """Record the step without running it."""
         graph = torch.cuda.CUDAGraph()
-        inputs = Batch(batch.images, batch.rows.clone(), batch.settings.clone())
+        inputs = Batch(batch.examples, *(tensor.clone() for tensor in batch[1:]))
         generator = torch.cuda.default_generators[self._step.device.index]
         generator_state = generator.clone_state()
         try:
@@ -77,12 +77,12 @@ class CapturedStep:
                 torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"),
             ):
                 self._step(inputs)
-        except RuntimeError as error:
+        except (RuntimeError, PluginError) as error:
             # A broken capture leaves the generator refusing to draw outside of a graph, and
             # leaves gradients that were allocated but never computed.
             generator.graphsafe_set_state(generator_state)
             self._step.drop_gradients()
-            cause = str(error).strip().partition("\n")[0]
+            cause = str(error.__cause__ or error).strip().partition("\n")[0]
             self._notify(f"Training eagerly, since the CUDA graph could not be captured ({cause})")
         else:
             self._captured = graph, inputs

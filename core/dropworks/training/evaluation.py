@@ -1,43 +1,43 @@
-"""Loss and error on a split, with each example counted once whatever the number of workers."""
+"""The metrics on a held-out split. Each example counts once, whatever the number of workers."""
 
 from collections.abc import Callable
 
 import torch
-from torch import Tensor
-from torch.nn.functional import cross_entropy
 
-from dropworks.data.splits import Split
-from dropworks.export import Classifier
-from dropworks.training.team import Team
-
-_BATCH_PIXELS = 2**16
+from dropworks.data.examples import Role
+from dropworks.inputs import Input
+from dropworks.models.network import Network
+from dropworks.plugins.tracebacks import blaming
+from dropworks.spec import ExperimentSpec
+from dropworks.training.batches import shard_width
+from dropworks.training.workers import WorkerGroup
 
 
 def evaluate(
-    model: Classifier,
-    split: Split,
-    resident: Tensor | None,
-    team: Team,
-    min_batch: int,
-    between: Callable[[], None],
-) -> tuple[float, float]:
-    """All workers call `between` equally often, so it may hold a collective."""
-    device = model.mean.device
-    size = max(min_batch, _BATCH_PIXELS // model.preprocessing.image_size**2)
-    chunks = torch.arange(len(split)).split(size)
-    mine = slice(team.rank, None, team.size)
-    images = split.batches(chunks[mine]) if resident is None else resident.split(size)[mine]
-    batches = zip(split.labels.to(device).split(size)[mine], images, strict=True)
-    totals = torch.zeros(2, dtype=torch.float64, device=device)
-    model.eval()
-    for _ in range(0, len(chunks), team.size):
-        between()
-        with team.holding_faults():
+    spec: ExperimentSpec,
+    network: Network,
+    data: Input,
+    role: Role,
+    workers: WorkerGroup,
+    between_batches: Callable[[], None],
+) -> dict[str, float]:
+    """Each metric by its name. All workers call `between_batches` equally often."""
+    metrics, targets = spec.task.metrics, data.targets[role].to(workers.device)
+    width = shard_width(spec, len(data.targets["train"]), workers.size)
+    size, count = max(width, data.evaluation_batch_size), len(targets)
+    chunks = [range(start, min(start + size, count)) for start in range(0, count, size)]
+    mine = chunks[workers.rank :: workers.size]
+    batches = zip(mine, data.held_out(role, mine), strict=True)
+    totals = torch.zeros(len(metrics), dtype=torch.float64, device=workers.device)
+    plugin_paths = spec.available.paths()
+    network.eval()
+    for _ in range(0, len(chunks), workers.size):
+        between_batches()
+        with workers.deferring_errors(), blaming(plugin_paths):
             if batch := next(batches, None):
-                labels, logits = batch[0], model.logits(batch[1])
-                loss = cross_entropy(logits.double(), labels, reduction="sum")
-                totals += torch.stack([loss, (logits.argmax(1) != labels).sum()])
-    team.agree()
-    team.sum(totals)
-    loss_sum, wrong = totals.tolist()
-    return loss_sum / len(split), wrong / len(split)
+                chunk, outputs = batch[0], network.infer(batch[1])
+                its_targets = targets[chunk.start : chunk.stop]
+                totals += torch.stack([each.total(outputs, its_targets) for each in metrics])
+    workers.sync()
+    workers.sum(totals)
+    return {each.name: total / count for each, total in zip(metrics, totals.tolist(), strict=True)}

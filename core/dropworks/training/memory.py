@@ -1,7 +1,5 @@
 """Knowing that a run can't fit before it starts, and what to lower when it doesn't."""
 
-import re
-
 import psutil
 import torch
 from torch import Tensor
@@ -10,18 +8,6 @@ from dropworks.errors import ExperimentError
 from dropworks.machine import memory_limit
 from dropworks.models.network import Network, unchanged_buffers
 from dropworks.spec import ExperimentSpec
-
-# Only torch's GPU allocator raises OutOfMemoryError. The CPU's allocator, the driver, cuBLAS and
-# cuDNN each raise a RuntimeError in their own words.
-_OUT_OF_MEMORY = re.compile(
-    r"can't allocate memory|std::bad_alloc|out of memory|_STATUS_\w*ALLOC(ATION)?_FAILED"
-)
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
-        isinstance(error, RuntimeError) and bool(_OUT_OF_MEMORY.search(str(error)))
-    )
 
 
 def what_to_lower(spec: ExperimentSpec) -> str:
@@ -41,8 +27,8 @@ def usable_memory() -> int:
     return min(usable, memory_limit())
 
 
-def trunk_activations(network: Network, images: Tensor, views: int) -> int:
-    """The numbers that the trunk keeps for each image until the backward pass, from a trial."""
+def trunk_activations(network: Network, inputs: Tensor, views: int) -> int:
+    """The numbers that the trunk keeps for each example until the backward pass, from a trial."""
     state = {tensor.untyped_storage().data_ptr() for tensor in network.state_dict().values()}
     kept: dict[int, Tensor] = {}
 
@@ -52,24 +38,28 @@ def trunk_activations(network: Network, images: Tensor, views: int) -> int:
 
     hooks = torch.autograd.graph.saved_tensors_hooks(keep, lambda _: torch.empty(0))
     with unchanged_buffers(network), hooks:
-        network.train().features(images, views)
-    return sum(tensor.numel() for tensor in kept.values()) // len(images)
+        network.train().features(inputs, views)
+    return sum(tensor.numel() for tensor in kept.values()) // len(inputs)
 
 
 def step_bytes(
-    spec: ExperimentSpec, network: Network, *, activations: int, images: int, itemsize: int
+    spec: ExperimentSpec,
+    network: Network,
+    *,
+    activations: int,
+    examples: int,
+    classes: int,
+    itemsize: int,
 ) -> int:
-    """A lower bound on one worker's memory during a step on so many images."""
+    """A lower bound on one worker's memory during a step on so many examples."""
     trained = sum(weight.nbytes for weight in network.parameters() if weight.requires_grad)
     moments = 2 if spec.optimizer.name != "sgd" else spec.optimizer.momentum > 0
     weights = sum(weight.nbytes for weight in network.parameters()) + (1 + moments) * trained
-    rows, samples = images * spec.training.batch_repeats, spec.dropout.samples
+    rows, samples = examples * spec.training.batch_repeats, spec.dropout.samples
     # Each site holds a mask, the masked values and their gradient.
-    masked = sum(
-        site.weight.numel() if spec.dropout.method == "dropconnect" else rows * site.in_features
-        for site in network.sites
-    )
-    logits = 3 * rows * network.sites[-1].out_features
+    linears = [linear for site in network.sites for linear in site.linears]
+    masked = sum(spec.dropout.mask_size(linear, rows) for linear in linears)
+    logits = 3 * rows * classes
     return weights + itemsize * (rows * activations + samples * (3 * masked + logits))
 
 

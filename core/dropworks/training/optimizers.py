@@ -7,9 +7,7 @@ import torch
 from torch import Tensor, nn, optim
 
 from dropworks.spec.optimizer import OptimizerSpec
-
-# The private method's name differs between the releases of torch that we support.
-_CAPTURE_CHECKS = ("_cuda_graph_capture_health_check", "_accelerator_graph_capture_health_check")
+from dropworks.torch_private import skip_capture_check
 
 
 def build_optimizer(
@@ -36,10 +34,7 @@ def build_optimizer(
         )
         moments = ["exp_avg", "exp_avg_sq"]
     if lrs.is_cpu:
-        # Adam's step asks the current GPU whether it is capturing a graph, even for weights on the
-        # CPU. That opens a context on GPU 0, which takes some hundred MB of another job's memory.
-        for check in _CAPTURE_CHECKS:
-            setattr(optimizer, check, lambda: None)
+        skip_capture_check(optimizer)
     for weight in chain(*groups):
         state = optimizer.state[weight] = {name: torch.zeros_like(weight) for name in moments}
         if spec.name != "sgd":

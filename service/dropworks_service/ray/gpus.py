@@ -11,7 +11,7 @@ from dropworks.messages import counted
 from dropworks.settings import GPU_FAULT_VARIABLE
 from dropworks_service.ray import internals
 
-_PROBE = "from dropworks.training.hardware import gpu_fault; print(f'\\n{gpu_fault(0) or \"\"}')"
+_PROBE = "from dropworks.training.devices import gpu_fault; print(f'\\n{gpu_fault(0) or \"\"}')"
 _PROBE_SECONDS = 300
 
 

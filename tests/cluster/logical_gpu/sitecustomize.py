@@ -31,7 +31,7 @@ def try_them(module):
 
 CHANGES = {
     "ray._private.accelerators.nvidia_gpu": count_them,
-    "dropworks.training.hardware": try_them,
+    "dropworks.training.devices": try_them,
 }
 
 

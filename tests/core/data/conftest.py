@@ -36,7 +36,7 @@ def load(data_dir, storage):
     def load(name, size=8, *, crop=False, progress=silent, data_dir=data_dir, **fields):
         spec = DatasetSpec.parse({"name": name, "augment": {"crop": crop}, **fields})
         where = {"data_dir": data_dir, "storage": storage}
-        return loading.load(spec, image_size=size, progress=progress, **where)
+        return loading.open_dataset(spec, image_size=size, progress=progress, **where).load()
 
     return load
 

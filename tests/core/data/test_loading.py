@@ -176,18 +176,14 @@ def test_a_cache_whose_lock_cannot_be_made_blames_the_storage(load, pets, storag
         load("pets")
 
 
-def test_the_outline_comes_before_any_image_is_read(load, pets, decoded, data_dir):
-    def refuse(outline):
-        raise LookupError(outline)
-
+def test_the_sizes_are_known_before_any_image_is_read(load, pets, decoded, data_dir):
     spec = DatasetSpec.parse({"name": "pets", "train_limit": 10})
     options = {"image_size": 8, "data_dir": data_dir, "storage": None, "progress": print}
-    with pytest.raises(LookupError, match="channels=3, classes=2, train=9"):
-        loading.load(spec, on_outline=refuse, **options)
+    opened = loading.open_dataset(spec, **options)
+    assert (opened.channels, opened.classes, opened.train) == (3, 2, 9)
     assert not decoded
-    loading.load(spec, **options)
-    with pytest.raises(LookupError, match="channels=3, classes=2, train=9"):
-        loading.load(spec, on_outline=refuse, **options)
+    opened.load()
+    assert loading.open_dataset(spec, **options)[:3] == opened[:3]
 
 
 def test_train_limits_share_their_held_out_fingerprints(load):

@@ -51,7 +51,7 @@ def trained(name, **dropout):
 def draws_masks(model):
     """Whether the network draws any beside those that training adds at its sites."""
     size, state = model.preprocessing.image_size, torch.get_rng_state()
-    model.train().network(torch.zeros(2, len(model.mean), size, size))
+    model.train().network(torch.zeros(2, len(model.preprocessing.mean), size, size))
     return not state.equal(torch.get_rng_state())
 
 

@@ -12,8 +12,9 @@ from torch import nn
 
 from dropworks.errors import ExperimentError
 from dropworks.export import load_model
+from dropworks.inputs.images import image_size
 from dropworks.models import catalog
-from dropworks.models.building import build_network, image_size
+from dropworks.models.building import build_network
 from dropworks.models.network import Blueprint, Network
 from dropworks.spec import ExperimentSpec
 from dropworks.training import train
@@ -66,7 +67,7 @@ def test_vgg16_starts_with_a_signal_that_sgd_can_learn_from_at_any_size(size):
 def test_cnn8_and_poster_cnn_have_their_stated_sizes():
     cnn8 = build_network(Blueprint("cnn8", 3, 28, 10))
     assert sum(weight.numel() for weight in cnn8.parameters()) == 2_199_824
-    assert build_network(Blueprint("poster_cnn", 3, 28, 10)).sites[0].in_features == 6272
+    assert build_network(Blueprint("poster_cnn", 3, 28, 10)).output_layer.in_features == 6272
 
 
 @pytest.mark.parametrize("name", ["cnn8", "poster_cnn", "mlp", "squeezenet", "timm/test_vit"])

@@ -3,8 +3,10 @@
 import numpy as np
 import torch
 
+from dropworks import inputs
 from dropworks.nested import merged
-from dropworks.training import Observer
+from dropworks.spec import ExperimentSpec
+from dropworks.training import Observer, preparation
 from tests.support.records import untimed
 
 
@@ -17,6 +19,14 @@ def small(model="mlp", **sections):
         "resources": {"cpus_per_worker": 1, "gpus_per_worker": 0},
     }
     return merged(spec, sections)
+
+
+def prepared(document, data_dir):
+    """The data as the loop takes it, on the CPU."""
+    spec = ExperimentSpec.parse(document)
+    outline = inputs.outline(spec, data_dir, None, lambda _: None)
+    network = preparation.initial_network(spec, outline.blueprint, resumed=False)
+    return outline.prepare(network, torch.device("cpu"), 0)
 
 
 def save_images(path, train=24, test=8, val=0, side=8, channels=3, seed=0):

@@ -7,14 +7,14 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from dropworks.data.loading import Outline, load
-from dropworks.export import Classifier, Preprocessing
+from dropworks import inputs
 from dropworks.nn import masks
 from dropworks.spec import ExperimentSpec
-from dropworks.training import batches, capture, job, preparation, train
+from dropworks.training import batches, capture, preparation, run, train
 from dropworks.training.capture import should_capture
+from dropworks.training.forward import Forward
 from dropworks.training.step import Step
-from dropworks.training.team import Team
+from dropworks.training.workers import WorkerGroup
 from tests.core.training.runs import assert_identical, small
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
@@ -42,26 +42,22 @@ def test_one_recording_of_the_step_replays_every_later_step(
     augment = {"augment": {"crop": True, "flip": True}, "image_size": 8}
     document = small(model, dataset=augment, dropout=dropout, optimizer={"name": optimizer})
     spec = ExperimentSpec.parse(document)
-    data = load(
-        spec.dataset, image_size=8, data_dir=tmp_path, storage=None, progress=lambda _: None
-    )
-    networks = (
-        preparation.initial_network(spec, Outline(1, 10, 150), 8, resumed=False) for _ in range(2)
-    )
+    outline, workers = inputs.outline(spec, tmp_path, None, lambda _: None), WorkerGroup(CPU)
+    networks = [preparation.initial_network(spec, outline.blueprint, resumed=False) for _ in "ab"]
+    data = outline.prepare(networks[0], CPU, 0)
     eager, recorded = (
-        Step(
-            Classifier(network, spec, data.classes, Preprocessing.of(data, 8, network)).train(),
-            Team(CPU),
-            torch.float32,
-        )
+        Step(Forward(spec, network.train(), workers), data, workers, torch.float32)
         for network in networks
     )
-    rows = batches.draw_epoch(spec, data.train.labels, 0, 1).split(6)
-    rows[3][4:, batches.LABEL] = batches.IGNORED
-    settings = torch.tensor([[1e-3, 40, 6], [2e-3, 0, 6], [3e-3, 7, 6], [1e-4, 40, 4]])
+    rows = batches.shuffle(data, 0, 0).view(-1, 6, 4)
+    images, _ = next(data.batches(rows, [6]))
+    targets = data.targets["train"][rows[..., 0]]
+    targets[3, 4:] = spec.task.padding
+    settings = torch.tensor([[1e-3, 6, 40], [2e-3, 6, 0], [3e-3, 6, 7], [1e-4, 4, 40]])
+    settings = settings[:, : 2 + len(spec.dropout.scheduled)]
     replay = None
     for number in range(4):
-        batch = batches.Batch(data.train.images, rows[number], settings[number])
+        batch = batches.Batch(images, rows[number], targets[number], settings[number])
         torch.manual_seed(number)
         eager(batch)
         torch.manual_seed(number)
@@ -69,11 +65,13 @@ def test_one_recording_of_the_step_replays_every_later_step(
             with torch.no_grad():
                 replay(*batch)
         else:
-            replay = make_fx(lambda *inputs: recorded(batches.Batch(*inputs)))(*batch)
+            replay = make_fx(lambda *tensors: recorded(batches.Batch(*tensors)))(*batch)
     operations = {str(node.target) for node in replay.graph.nodes}
     assert "aten.bernoulli_.float" in operations
     assert not [name for name in operations if "local_scalar" in name or "nonzero" in name]
-    torch.testing.assert_close(recorded.model.state_dict(), eager.model.state_dict())
+    torch.testing.assert_close(
+        recorded.forward.network.state_dict(), eager.forward.network.state_dict()
+    )
     torch.testing.assert_close(recorded.totals, eager.totals)
 
 
@@ -100,12 +98,12 @@ def cuda(monkeypatch):
     cuda.graph.side_effect = recording
     cuda.CUDAGraph().replay.side_effect = lambda: take(*recorded[0])
     monkeypatch.setattr(capture, "torch", mock.Mock(cuda=cuda))
-    monkeypatch.setattr(job, "should_capture", lambda *_: True)
+    monkeypatch.setattr(run, "should_capture", lambda *_: True)
     return cuda
 
 
 def eagerly(spec):
-    with mock.patch.object(job, "should_capture", return_value=False):
+    with mock.patch.object(run, "should_capture", return_value=False):
         return train(spec)
 
 

@@ -8,7 +8,9 @@ import torch
 from dropworks.data import loading
 from dropworks.errors import ExperimentError
 from dropworks.export import load_model
-from dropworks.training import batches, capture, hardware, job, train
+from dropworks.inputs import gpu_cache
+from dropworks.models.catalog import models
+from dropworks.training import capture, devices, run, train
 from dropworks.training.step import Step
 from tests.core.training.runs import Watcher, small
 
@@ -43,7 +45,7 @@ def test_the_captured_step_equals_the_eager_one(dropout, optimizer, monkeypatch)
         training={"precision": "float32"},
     )
     captured = train(spec)
-    monkeypatch.setattr(job, "should_capture", lambda *_: False)
+    monkeypatch.setattr(run, "should_capture", lambda *_: False)
     eager = train(spec)
     torch.testing.assert_close(
         captured.model.state_dict(), eager.model.state_dict(), rtol=0, atol=1e-3
@@ -61,7 +63,7 @@ def replays(monkeypatch):
 
 
 @pytest.mark.filterwarnings("error:.*capturable=True")
-@pytest.mark.parametrize("model", capture._CAPTURABLE_MODELS)
+@pytest.mark.parametrize("model", [name for name, info in models().items() if info.capturable])
 def test_every_capturable_model_is_captured_with_flips_views_and_samples(model, replays):
     spec = on_gpu(
         model,
@@ -76,15 +78,15 @@ def test_every_capturable_model_is_captured_with_flips_views_and_samples(model, 
 
 def test_streamed_data_gives_the_captured_run_of_resident_data(replays, monkeypatch):
     spec = on_gpu(dropout={"samples": 8}, training={"precision": "float32"})
-    batches.release_gpu_images()
+    gpu_cache.clear()
     resident = train(spec).summary
-    assert sorted(map(len, batches._on_gpu.values())) == [50, 50, 150]
-    batches.release_gpu_images()
+    assert sorted(map(len, gpu_cache._cached.values())) == [50, 50, 150]
+    gpu_cache.clear()
     loading.forget()
     monkeypatch.setattr(loading, "memory_budget", lambda: 0)
     streamed = train(spec).summary
     loading.forget()
-    assert (len(batches._on_gpu), len(replays)) == (0, 2 * (40 - capture._EAGER_STEPS))
+    assert (len(gpu_cache._cached), len(replays)) == (0, 2 * (40 - capture._EAGER_STEPS))
     assert streamed.train_loss == pytest.approx(resident.train_loss, rel=1e-3)
     assert streamed.test_loss == pytest.approx(resident.test_loss, rel=1e-3)
 
@@ -107,7 +109,7 @@ def test_a_step_never_waits_for_the_device(dropout, monkeypatch):
 def test_mixed_precision_learns_and_exports_to_the_cpu(precision, tmp_path, monkeypatch):
     if precision == torch.bfloat16 and not torch.cuda.is_bf16_supported(including_emulation=False):
         pytest.skip("this GPU has no bfloat16")
-    monkeypatch.setattr(hardware, "choose_precision", lambda *_: precision)
+    monkeypatch.setattr(devices, "choose_precision", lambda *_: precision)
     whole = {"train_limit": None, "test_limit": None}
     result = train(
         on_gpu("cnn8", dataset=whole, dropout={"samples": 8}, training={"batch_size": 100})
@@ -140,7 +142,7 @@ def test_running_out_of_memory_frees_it_for_the_next_job():
 def test_short_batches_leave_a_captured_run_equal_to_the_eager_one(monkeypatch):
     spec = on_gpu("poster_cnn", training={"batch_size": 36, "precision": "float32"})
     captured = train(spec).model.state_dict()
-    monkeypatch.setattr(job, "should_capture", lambda *_: False)
+    monkeypatch.setattr(run, "should_capture", lambda *_: False)
     torch.testing.assert_close(captured, train(spec).model.state_dict(), rtol=0, atol=1e-3)
 
 
@@ -161,6 +163,6 @@ def test_a_capture_that_cuda_breaks_off_goes_on_eagerly(monkeypatch, caplog):
 def test_an_idle_process_gives_its_memory_back():
     train(on_gpu("cnn8"))
     held = torch.cuda.memory_reserved()
-    hardware.free_gpu_memory()
-    assert not batches._on_gpu
+    devices.free_gpu_memory()
+    assert not gpu_cache._cached
     assert torch.cuda.memory_reserved() < held

@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 import torch
 
-from dropworks.data.splits import Split, Stream
+from dropworks.data import loading
 from dropworks.errors import DataError, ExperimentError
 from dropworks.storage import Storage
-from dropworks.training import Observer, job, memory, objective, train
+from dropworks.training import Observer, Result, memory, train
 from tests.core.training.runs import Watcher, assert_identical, save_images, small
 
 
@@ -50,15 +50,10 @@ def test_each_seed_and_each_step_has_masks_of_its_own(drawn_masks):
 
 
 def test_streamed_data_gives_the_same_run(monkeypatch):
-    def streamed(*arguments, **options):
-        data = load(*arguments, **options)
-        pixels = data.train.images.numpy()
-        stream = Stream(pixels.shape[1:], lambda index, out: pixels.take(index, 0, out))
-        return replace(data, train=Split(data.train.labels, stream))
-
-    spec, load = small(dataset={"augment": {"crop": True, "flip": True}}), job.load
+    spec = small(dataset={"augment": {"crop": True, "flip": True}})
     resident = train(spec)
-    monkeypatch.setattr(job, "load", streamed)
+    loading.forget()
+    monkeypatch.setattr(loading, "memory_budget", lambda: 0)
     assert_identical(train(spec), resident)
 
 
@@ -156,7 +151,7 @@ def test_weights_that_cannot_fit_are_refused_before_they_are_made(monkeypatch):
 def test_running_out_of_memory_says_what_to_lower_and_spares_the_next_job(monkeypatch):
     before = train(small())
     with monkeypatch.context() as patch:
-        patch.setattr(objective, "multi_sample_loss", lambda *_, **__: torch.empty(2**55))
+        patch.setattr("dropworks.nn.multi_sample_loss", lambda *_, **__: torch.empty(2**55))
         with pytest.raises(
             ExperimentError, match=r"out of memory .* training\.batch_size"
         ) as caught:
@@ -187,8 +182,8 @@ def test_a_stop_while_the_data_loads_ends_the_run(monkeypatch):
         def should_stop(self):
             return True
 
-    monkeypatch.setattr(job, "load", lambda *_, progress, **__: progress("Downloading"))
-    assert train(small(), observer=Impatient()) == job.Result()
+    monkeypatch.setattr(loading, "open_dataset", lambda *_, progress, **__: progress("Downloading"))
+    assert train(small(), observer=Impatient()) == Result()
 
 
 def test_the_last_layer_learns_faster_by_its_factor():
@@ -199,7 +194,7 @@ def test_the_last_layer_learns_faster_by_its_factor():
             "optimizer": {"lr": lr, "last_lr_factor": factor},
             "training": {"epochs": 1, "batch_size": 2000},
         }
-        first, last = train(spec).model.network.sites
+        first, last = train(spec).model.network.head[::2]
         return first.weight, last.weight
 
     slow, fast, mixed = after_one_step(1e-3, 1), after_one_step(1e-2, 1), after_one_step(1e-3, 10)

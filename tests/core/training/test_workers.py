@@ -33,7 +33,7 @@ def with_a_fault_on_the_second(spec, target, fault):
 
 
 def in_float16(function, *arguments):
-    with mock.patch("dropworks.training.hardware.choose_precision", return_value=torch.float16):
+    with mock.patch("dropworks.training.devices.choose_precision", return_value=torch.float16):
         return function(*arguments)
 
 
@@ -129,8 +129,8 @@ def test_one_workers_bad_data_fails_both_with_the_cause(both, tmp_path):
 @pytest.mark.parametrize(
     ("target", "fault", "message"),
     [
-        ("dropworks.training.step.augmented", MemoryError(), "out of memory"),
-        ("dropworks.training.evaluation.cross_entropy", MemoryError(), "out of memory"),
+        ("dropworks.inputs.images.crop_and_flip", MemoryError(), "out of memory"),
+        ("dropworks.models.network.Network.infer", MemoryError(), "out of memory"),
         ("dropworks.training.batches.Batch", DataError("cat.jpg can't be read"), "cat.jpg"),
     ],
     ids=["in a step", "in evaluation", "in reading"],
@@ -148,7 +148,7 @@ def test_one_workers_fault_fails_both_and_leaves_the_group_usable(both, target, 
 
 
 def test_running_out_of_memory_under_loss_scaling_gets_the_advice_on_both(both):
-    fault = "dropworks.training.step.augmented", RuntimeError("CUDA error: out of memory")
+    fault = "dropworks.inputs.images.crop_and_flip", RuntimeError("CUDA error: out of memory")
     for raised in both(in_float16, with_a_fault_on_the_second, small(), *fault):
         assert isinstance(raised, ExperimentError)
         assert "lower training.batch_size" in str(raised)

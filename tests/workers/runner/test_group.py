@@ -10,7 +10,7 @@ from torch import distributed
 
 from dropworks.protocol import Shape
 from dropworks.spec import ExperimentSpec
-from dropworks.training import hardware
+from dropworks.training import devices
 from dropworks_workers.runner import group, loop
 from tests.support.servers import small
 
@@ -46,7 +46,7 @@ def test_workers_that_were_given_an_unusable_gpu_join_without_nccl_and_know_why(
     enter(workers=2, gpus=1)
     assert distributed.get_backend() == "gloo"
     spec = ExperimentSpec.parse(small())
-    assert hardware.why_no_gpu(spec, hardware.choose_device(spec)).startswith("torch 2.")
+    assert devices.why_no_gpu(spec, devices.choose_device(spec)).startswith("torch 2.")
 
 
 def test_the_store_waits_as_long_as_the_group(enter):

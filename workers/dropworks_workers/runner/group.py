@@ -54,7 +54,7 @@ def _select_gpu() -> bool:
     """Make the GPU that Ray gave this worker the current one. Says whether torch can use it."""
     import torch
 
-    from dropworks.training.hardware import gpu_fault
+    from dropworks.training.devices import gpu_fault
 
     if torch.cuda.is_available():
         from ray.train.torch import get_device

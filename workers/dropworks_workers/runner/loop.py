@@ -11,7 +11,7 @@ from dropworks.protocol import Assignment, Claim, JobConfig, Outcome
 from dropworks.spec import ExperimentSpec, SpecError
 from dropworks.storage import Storage
 from dropworks.training import Observer, train
-from dropworks.training.hardware import free_gpu_memory
+from dropworks.training.devices import free_gpu_memory
 from dropworks_workers.job import connect
 from dropworks_workers.runner.reporter import Reporter
 from dropworks_workers.runner.storage_gate import StorageGate

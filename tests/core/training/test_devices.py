@@ -8,7 +8,7 @@ import torch
 
 from dropworks.errors import ExperimentError
 from dropworks.spec import ExperimentSpec
-from dropworks.training import hardware, objective, train
+from dropworks.training import devices, provenance, train
 from tests.core.training.runs import small
 
 SHORT = {"training": {"epochs": 1}}
@@ -41,7 +41,7 @@ def cause(request, monkeypatch):
 
 def test_by_default_an_unusable_gpu_gives_the_cpu_and_one_line_on_why(cause, caplog):
     result = train(small(**SHORT, resources={"gpus_per_worker": None}))
-    assert result.environment.device == hardware.processor()
+    assert result.environment.device == provenance.processor()
     [line] = caplog.messages
     assert line.startswith("Training on the CPU, since torch")
     assert cause in line
@@ -67,7 +67,7 @@ def test_a_fraction_of_a_gpu_limits_its_memory_for_the_run():
         mock.patch("torch.random.fork_rng"),
         mock.patch("torch.cuda.get_per_process_memory_fraction", return_value=1.0),
         mock.patch("torch.cuda.set_per_process_memory_fraction") as limit,
-        hardware.borrowed(spec, gpu),
+        devices.configured_for(spec, gpu),
     ):
         limit.assert_called_once_with(0.25, gpu)
     limit.assert_called_with(1.0, gpu)
@@ -83,6 +83,6 @@ def test_a_fraction_of_a_gpu_limits_its_memory_for_the_run():
 )
 def test_every_librarys_way_to_run_out_of_memory_gets_the_advice(message, monkeypatch):
     failing = mock.Mock(side_effect=RuntimeError(message))
-    monkeypatch.setattr(objective, "multi_sample_loss", failing)
+    monkeypatch.setattr("dropworks.nn.multi_sample_loss", failing)
     with pytest.raises(ExperimentError, match=r"out of memory .* training\.batch_size"):
         train(small())

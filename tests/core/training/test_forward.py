@@ -8,8 +8,8 @@ from torch.nn import functional
 from dropworks.models.building import build_network
 from dropworks.models.network import Blueprint
 from dropworks.spec import ExperimentSpec
-from dropworks.training.objective import Objective
-from dropworks.training.team import Team
+from dropworks.training.forward import Forward
+from dropworks.training.workers import WorkerGroup
 from tests.core.nn import literal
 
 B, C = 3, 5
@@ -23,7 +23,14 @@ def prepared(model, size, dropout, **training):
     for weight in network.parameters():
         if weight.ndim == 1:
             nn.init.normal_(weight, 0.3, 0.3)
-    objective = Objective(spec, network, Team(torch.device("cpu")))
+    forward = Forward(spec, network, WorkerGroup(torch.device("cpu")))
+
+    def objective(images, labels, *scheduled):
+        """The summed loss, and the number of right answers."""
+        with forward.attached():
+            loss = forward.loss(images, labels, torch.tensor(scheduled))
+        return loss, (forward.predictions.argmax(1) == labels).sum()
+
     return network, objective, torch.randn(B, 3, size, size).double(), torch.randint(C, (B,))
 
 
@@ -57,8 +64,8 @@ def figure_9(network, images, masks, views):
 )
 def test_cnn8_equals_the_papers_listing(samples, views, drawn_masks):
     network, objective, images, labels = prepared("cnn8", 12, {"samples": samples, "views": views})
-    loss, right = objective(images, labels, torch.tensor(0.0))
-    masks = [mask.flatten(0, 1)[:samples] for mask in drawn_masks]
+    loss, right = objective(images, labels)
+    masks = [mask.view(-1, B, mask.shape[-1])[:samples] for mask in drawn_masks]
     logits = figure_9(network, images, masks, views)
     expected = sum(literal.cross_entropy(sample, labels) for sample in logits) / samples
     assert right == (sum(logits).argmax(1) == labels).sum()
@@ -71,7 +78,7 @@ def test_samples_equal_a_repeated_batch_under_the_same_masks():
     results = []
     for objective, model in ((sampled, network), (repeated, twin)):
         torch.manual_seed(1)
-        loss, right = objective(images, labels, torch.tensor(0.0))
+        loss, right = objective(images, labels)
         results.append((loss, right, torch.autograd.grad(loss, list(model.parameters()))))
     torch.testing.assert_close(*results)
 
@@ -80,9 +87,9 @@ def test_samples_equal_a_repeated_batch_under_the_same_masks():
 def test_malicious_dropout_takes_the_last_site_of_every_sample(scope, drawn_masks):
     dropout = {"method": "malicious", "samples": 2, "schedule": {"rho": 90}, "scope": scope}
     network, objective, images, labels = prepared("mlp", 4, dropout)
-    loss, right = objective(images, labels, torch.tensor(60.0))
-    (first, last), (masks,) = network.sites, drawn_masks
-    hidden = torch.cat([first(network.trunk(images) * mask[0] / 0.7).relu() for mask in masks])
+    loss, right = objective(images, labels, 60.0)
+    (first, last), (masks,) = network.head[::2], drawn_masks
+    hidden = torch.cat([first(network.trunk(images) * mask / 0.7).relu() for mask in masks])
     keep = literal.keep_mask(hidden, last.weight, labels.repeat(2), 60, 1 / (C - 1), scope)
     expected = literal.cross_entropy(last(hidden * keep), labels.repeat(2))
     assert right == (sum(last(hidden).split(B)).argmax(1) == labels).sum()
@@ -91,8 +98,8 @@ def test_malicious_dropout_takes_the_last_site_of_every_sample(scope, drawn_mask
 
 def test_dropconnect_masks_the_weights_at_every_site(drawn_masks):
     network, objective, images, labels = prepared("mlp", 4, {"method": "dropconnect", "samples": 3})
-    loss, _ = objective(images, labels, torch.tensor(0.0))
-    (first, last), losses = network.sites, []
+    loss, _ = objective(images, labels)
+    (first, last), losses = network.head[::2], []
     for one, two in zip(*drawn_masks, strict=True):
         hidden = (network.trunk(images) @ (first.weight * one / 0.7).T + first.bias).relu()
         losses.append(
