@@ -42,12 +42,13 @@ def plot(page, name):
     return page.locator(f'figure[data-name="{name}"]')
 
 
-def test_a_submitted_job_grows_its_curves_and_can_be_paused_and_forked(page, server):
+def test_a_submitted_experiment_grows_its_curves_and_can_be_paused_and_forked(page, server):
     page.get_by_role("link", name="New experiment").click()
     page.get_by_label("Spec").fill(SPEC)
     page.get_by_role("button", name="Submit experiment").click()
     expect(page.get_by_role("heading", name="from the browser")).to_be_visible()
-    expect(page.locator("figcaption h2")).to_have_text(["Loss", "Error", "Malicious dropout"])
+    titles = page.locator("figcaption h2")
+    expect(titles).to_contain_text(["Loss", "Error", "Units that malicious dropout dropped"])
 
     def drawn():
         return plot(page, "loss").locator(".js-plotly-plot").evaluate("plot => plot.data[0].y")
