@@ -52,7 +52,7 @@ def test_no_request_gets_a_server_error(database, service, client, http, cases):
     headers = {"Authorization": http.headers["Authorization"]}
     # Reads come first, while nothing is queued whose events would never end.
     for case in sorted(
-        cases, key=lambda case: ["GET", "POST", "DELETE"].index(case.method.upper())
+        cases, key=lambda case: ["GET", "POST", "PUT", "DELETE"].index(case.method.upper())
     ):
         if "{id}" in case.path and pick([True, True, False]):
             case.path_parameters["id"] = pick(real[case.path.split("/")[3]])
