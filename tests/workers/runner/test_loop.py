@@ -104,3 +104,41 @@ def test_gpu_memory_is_freed_once_there_is_no_work_and_not_before(
     with working(service, job):
         until(lambda: sum(request.path.endswith("/claim") for request in proxy.requests) > 3)
     assert freed == [["succeeded", "succeeded"]]
+
+
+def test_a_failing_plugin_fails_its_experiment_at_once_and_leaves_the_runner_fit(
+    service, client, config, tmp_path
+):
+    def submit(*edits):
+        client.add_plugins(plugin_file(tmp_path, *edits))
+        handle = client.submit(small(model={"name": "tiny"}, dropout={"method": "jitter"}))
+        del registry.by_hash[handle.get().spec["plugins"][0]["sha256"]]  # as on another machine
+        return handle
+
+    def in_forward(line):
+        return "        return features", f"        {line}\n        return features"
+
+    here = tmp_path / "only on the user's machine"
+    here.touch()
+    spoil = "torch.set_default_dtype(torch.float64); torch.set_grad_enabled(False)"
+    before = client.submit(small())
+    failing = {
+        "FileNotFoundError": submit(("import torch\n", f"import torch; open({str(here)!r})\n")),
+        "ValueError: a\\x00\\ud800": submit(in_forward(r"raise ValueError('a\0\ud800')")),
+        "SystemExit: 3": submit(in_forward(f"{spoil}; raise SystemExit(3)")),
+    }
+    lost = submit()
+    service.storage.write(source_key(lost.get().spec["plugins"][0]["sha256"]), b"damaged")
+    healthy = submit(("import torch\n", f"import torch; {spoil}\n"))
+    after = client.submit(small())
+    here.unlink()
+    with working(service, config) as runner:
+        for cause, handle in failing.items():
+            assert ended(handle, runner) == ("failed", 1, [])
+            assert cause in log_of(handle)
+            assert 'my_work.py", line' in log_of(handle)
+            assert "dropworks/training" not in log_of(handle)
+        assert ended(lost, runner) == ("failed", 1, [])
+        assert "missing or damaged" in log_of(lost)
+        assert ended(healthy, runner) == ended(after, runner) == ("succeeded", 1, [1, 2])
+    assert untimed(*after.metrics()) == untimed(*before.metrics())
