@@ -89,6 +89,7 @@ services:
     command: dropworks serve --host 0.0.0.0 --port 8470
     environment:
       <<: *s3
+      DROPWORKS_ALLOW_PLUGINS: ${DROPWORKS_ALLOW_PLUGINS:-false}
       DROPWORKS_TOKEN: ${DROPWORKS_TOKEN:?see .env.example}
       DROPWORKS_URL: ${DROPWORKS_URL:-http://127.0.0.1:${API_PORT:-8470}}
       DROPWORKS_WORKER_URL: http://api:8470

@@ -45,7 +45,7 @@ def _apart_from_the_users_own(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def shared_server(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("server")) as server:
+    with Server(tmp_path_factory.mktemp("server"), allow_plugins=True) as server:
         yield server
 
 

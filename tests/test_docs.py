@@ -21,7 +21,14 @@ ONLY_PARSED = re.compile(r"~/|\b[A-Z_]*ID\b|examples/(\S+/|fast|tpe)|\bserve\b|\
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+    found = re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+    return [block for block in found if block not in files(page).values()]
+
+
+def files(page):
+    """A block whose first line is a file's name, in a comment, is a file for the commands."""
+    found = re.findall(r"^```\w+\n(# (\w+\.(?:py|yaml))\n.*?)^```", page.read_text(), re.M | re.S)
+    return {name: block for block, name in found}
 
 
 def having(*languages, but=None):
@@ -41,6 +48,8 @@ def commands(page):
 @having("sh", "python", but=LIBRARY)
 def test_commands_and_programs_run(page, server, tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
+    for name, text in files(page).items():
+        (tmp_path / name).write_text(text)
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     environment = server.environment | {"PATH": path, "DROPWORKS_URL": server.url}
     script, program = "\n".join(commands(page)), "\n".join(blocks(page, "python"))
@@ -49,6 +58,12 @@ def test_commands_and_programs_run(page, server, tmp_path):
             command, cwd=tmp_path, env=environment, capture_output=True, text=True
         )
         assert done.returncode == 0, done.stderr
+
+
+def test_a_users_model_and_method_take_under_30_lines_to_a_verdict():
+    page = ROOT / "docs" / "plugins.md"
+    opening = [files(page)["my_work.py"], files(page)["jitter.yaml"], blocks(page, "sh")[0]]
+    assert len("".join(opening).splitlines()) < 30
 
 
 def test_the_librarys_examples_run_without_a_server(tmp_path, monkeypatch):

@@ -1,4 +1,8 @@
-"""A Job that stands for an experiment in the Ray dashboard: it prints its log and ends like it."""
+"""A Ray Job that shows one experiment in the Ray dashboard.
+
+A runner's Job trains many experiments, so the dashboard can't list them. This Job prints one
+experiment's log, and ends with that experiment's status.
+"""
 
 import os
 from typing import TextIO
@@ -10,7 +14,7 @@ from dropworks_workers.job import connect, end_as, job_config
 
 
 def main(log: TextIO | None = None) -> None:
-    os.nice(10)
+    os.nice(10)  # Training shares this node, and comes first.
     server = connect(job_config())
     try:
         for event in follow(server, "/events", Work):
@@ -19,8 +23,8 @@ def main(log: TextIO | None = None) -> None:
             elif isinstance(event, Work) and not event.status.active:
                 print(f"\n{event.name}: {event.status}\n{event.links.page}", file=log)
                 end_as(server, event.status)
-    except ApiError as refusal:
-        print(refusal, file=log)
+    except ApiError as error:  # as when the experiment was deleted
+        print(error, file=log)
         end_as(server, Status.CANCELLED)
 
 

@@ -1,4 +1,4 @@
-"""What every Job of the service starts with: its configuration and its line to the server."""
+"""What all of the service's Ray Jobs share: their configuration, their connection and their end."""
 
 import os
 import sys
@@ -11,7 +11,7 @@ from dropworks.schemas import Status
 from dropworks.storage import Storage
 
 PATIENCE_SECONDS = 24 * 3600.0
-"""How long an outage of the server a Job sits out."""
+"""How long a Job retries a request while the server is down."""
 
 
 def job_config() -> JobConfig:
@@ -24,6 +24,7 @@ def connect(config: JobConfig) -> Transport:
 
 
 def ask_to_retire(server: Transport, fault: str | None = None, *, too_large: bool = False) -> None:
+    """Have the dispatcher stop this Job."""
     request = RetireRequest(fault=fault, too_large=too_large)
     server.request("POST", "/retire", json=request.model_dump())
 
@@ -32,5 +33,5 @@ def end_as(server: Transport, status: Status) -> NoReturn:
     """End this Job so that the dashboard shows it as succeeded, failed or stopped."""
     if status not in (Status.SUCCEEDED, Status.FAILED):
         ask_to_retire(server)
-        time.sleep(600)  # only Ray can mark a Job as stopped, and the dispatcher will ask it to
+        time.sleep(600)  # Only Ray can mark a Job as stopped, so wait for the dispatcher to ask it.
     sys.exit(status != Status.SUCCEEDED)

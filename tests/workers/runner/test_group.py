@@ -21,15 +21,15 @@ def enter(monkeypatch, tmp_path):
     context = SimpleNamespace(get_world_rank=lambda: 0, get_world_size=lambda: 1)
     monkeypatch.setattr(ray.train, "get_context", lambda: context)
     monkeypatch.setattr(ray.util, "get_node_ip_address", lambda: "127.0.0.1")
-    monkeypatch.setattr(loop, "work", lambda job: None)
+    monkeypatch.setattr(loop, "work", lambda config: None)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "")
     monkeypatch.setenv("DW_GPU_FAULT", "")
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
 
     def enter(workers, gpus=0):
-        job = SimpleNamespace(shape=Shape(workers=workers, cpus=1, gpus=gpus))
-        group.enter({"job": job, "scratch": str(tmp_path)})
+        config = SimpleNamespace(shape=Shape(workers=workers, cpus=1, gpus=gpus))
+        group.run_worker({"config": config, "scratch": str(tmp_path)})
 
     yield enter
     if distributed.is_initialized():

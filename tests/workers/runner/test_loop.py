@@ -8,28 +8,32 @@ import httpx
 import pytest
 
 from dropworks.client import ApiError
+from dropworks.plugins import registry
+from dropworks.plugins.description import source_key
 from dropworks.protocol import Shape, token_key
 from dropworks_service.queue import jobs
 from dropworks_workers.runner import loop
+from tests.support.plugins import plugin_file
 from tests.support.proxy import Answer
+from tests.support.records import untimed
 from tests.support.servers import small, until
 
 
 @pytest.fixture
-def job(new_job, monkeypatch):
+def config(new_job, monkeypatch):
     monkeypatch.setattr("dropworks_service.api.workers._LONG_POLL_SECONDS", 0.05)
     return new_job("runner", shape=Shape(workers=1, cpus=1, gpus=0))
 
 
 @contextmanager
-def working(service, job):
+def working(service, config):
     with ThreadPoolExecutor(1) as pool:
-        runner = pool.submit(loop.work, job)
+        runner = pool.submit(loop.work, config)
         try:
             yield runner
         finally:
             with service.database.write() as connection:
-                jobs.retire(connection, job.id)
+                jobs.retire(connection, config.id)
         runner.result()
 
 
@@ -44,40 +48,42 @@ def log_of(handle):
 
 
 @pytest.mark.parametrize("foreign", [[408, 429], [404, 401, 200]])
-def test_no_answer_of_a_proxy_costs_a_claim_or_a_report(service, client, proxy, job, foreign):
+def test_no_answer_of_a_proxy_costs_a_claim_or_a_report(service, client, proxy, config, foreign):
     answers = cycle([None, *map(Answer, foreign)])
     proxy.intercept = lambda _: next(answers)
     handles = [client.submit(small(training={"epochs": 5})) for _ in range(2)]
-    with working(service, job) as runner:
+    with working(service, config) as runner:
         for handle in handles:
             assert ended(handle, runner) == ("succeeded", 1, [1, 2, 3, 4, 5])
 
 
-def test_a_report_that_can_never_pass_ends_the_attempt_with_the_cause(service, client, proxy, job):
+def test_a_report_that_can_never_pass_ends_the_attempt_with_the_cause(
+    service, client, proxy, config
+):
     answers = iter([None, Answer(413)])
     proxy.intercept = lambda _: next(answers, None)
     handle = client.submit(small())
-    with working(service, job) as runner:
+    with working(service, config) as runner:
         assert ended(handle, runner) == ("succeeded", 2, [1, 2])
     assert f"a report did not get through: {proxy.url}/worker answered with HTTP 413" in log_of(
         handle
     )
 
 
-def test_a_runner_that_the_server_refuses_fails_with_the_cause(service, job):
-    service.storage.write(token_key(job.id), b"another server's")
+def test_a_runner_that_the_server_refuses_fails_with_the_cause(service, config):
+    service.storage.write(token_key(config.id), b"another server's")
     with pytest.raises(ApiError, match="own Ray Jobs"):
-        loop.work(job)
+        loop.work(config)
 
 
-def test_work_waits_for_the_storage_at_no_cost_and_then_goes_on(service, client, http, job):
+def test_work_waits_for_the_storage_at_no_cost_and_then_goes_on(service, client, http, config):
     def storage_is_healthy():
         return httpx.get(f"{service.url}/healthz").json()["storage"]
 
     service.settings.max_retries = 0
     service.storage.write("experiments", b"A file is in the way of the folder.")
     handles = [client.submit(small()) for _ in range(2)]
-    with working(service, job) as runner:
+    with working(service, config) as runner:
         # A probe succeeds here, so the runner tries again, after a pause.
         until(lambda: runner.done() or log_of(handles[0]).count("was stopped") >= 2)
         assert "to the storage" in log_of(handles[0])
@@ -93,7 +99,7 @@ def test_work_waits_for_the_storage_at_no_cost_and_then_goes_on(service, client,
 
 
 def test_gpu_memory_is_freed_once_there_is_no_work_and_not_before(
-    service, client, proxy, job, monkeypatch
+    service, client, proxy, config, monkeypatch
 ):
     handles, freed = [client.submit(small()) for _ in range(2)], []
 
@@ -101,7 +107,7 @@ def test_gpu_memory_is_freed_once_there_is_no_work_and_not_before(
         freed.append([handle.get().status for handle in handles])
 
     monkeypatch.setattr(loop, "free_gpu_memory", free_gpu_memory, raising=False)
-    with working(service, job):
+    with working(service, config):
         until(lambda: sum(request.path.endswith("/claim") for request in proxy.requests) > 3)
     assert freed == [["succeeded", "succeeded"]]
 

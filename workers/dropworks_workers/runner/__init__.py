@@ -1,1 +1,1 @@
-"""The resident runner: one Ray Train job that trains experiment after experiment."""
+"""The resident runner: one Ray Job that runs Ray Train, and trains experiment after experiment."""

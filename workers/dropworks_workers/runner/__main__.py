@@ -1,4 +1,4 @@
-"""The runner's Job. It starts Ray Train's workers, and waits for them."""
+"""The runner's Ray Job. It starts Ray Train's workers, and waits for them."""
 
 import os
 import sys
@@ -13,7 +13,7 @@ from dropworks_workers.ray_internals import (
     TrainingFailedError,
     exceeds_the_autoscaler,
 )
-from dropworks_workers.runner.group import GroupConfig, enter
+from dropworks_workers.runner.group import GroupConfig, run_worker
 
 _FAULT_LENGTH = 300
 
@@ -28,8 +28,8 @@ def main() -> None:
     # torch, and that listens on every interface. `group` sets torch up in the workers alone.
     with tempfile.TemporaryDirectory(prefix="dropworks-") as scratch:
         trainer = DataParallelTrainer(
-            enter,
-            train_loop_config={"job": config, "scratch": scratch},
+            run_worker,
+            train_loop_config={"config": config, "scratch": scratch},
             backend_config=GroupConfig(),
             scaling_config=ScalingConfig(
                 num_workers=config.shape.workers,
@@ -49,6 +49,7 @@ def main() -> None:
 
 
 def _fault(message: str) -> str:
+    """Ray's long error message as one line, for the experiment's status."""
     if "low on memory" in message or "OutOfMemory" in message:
         return "its node ran out of memory: lower training.batch_size or dropout.samples"
     if "ActorDiedError" in message or "died unexpectedly" in message or "health check" in message:

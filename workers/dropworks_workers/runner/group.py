@@ -18,7 +18,8 @@ from dropworks.settings import GPU_FAULT_VARIABLE
 if TYPE_CHECKING:
     from torch.distributed import Store
 
-# Ranks wait for each other through downloads and outages. The lease is what notices a hang.
+# A rank may wait for another through a long download or outage. A real hang needs no timeout here,
+# since the server notices it when the experiment's lease expires.
 _TIMEOUT = timedelta(days=2)
 
 
@@ -33,21 +34,21 @@ class GroupConfig(BackendConfig):
         return _GroupBackend
 
 
-def enter(config: dict[str, Any]) -> None:
+def run_worker(train_loop_config: dict[str, Any]) -> None:
     """What Ray Train runs on each worker."""
-    job: JobConfig = config["job"]
-    assert job.shape
-    if not job.shape.gpus:
+    config: JobConfig = train_loop_config["config"]
+    assert config.shape
+    if not config.shape.gpus:
         # Ray leaves all of a node's GPUs visible to a worker that it gave none.
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
     from dropworks_workers.runner.loop import work
 
-    on_gpu = job.shape.gpus > 0 and _select_gpu()
-    if job.shape.workers > 1:
+    on_gpu = config.shape.gpus > 0 and _select_gpu()
+    if config.shape.workers > 1:
         # NCCL refuses two ranks on one GPU, which fractions allow.
-        _join(config["scratch"], can_use_nccl=on_gpu and job.shape.gpus == 1)
-    work(job)
+        _join(train_loop_config["scratch"], can_use_nccl=on_gpu and config.shape.gpus == 1)
+    work(config)
 
 
 def _select_gpu() -> bool:
@@ -93,9 +94,10 @@ def _bind_gloo(address: str) -> None:
 
 
 def _rendezvous(address: str, rank: int, size: int, scratch: str) -> "Store":
+    """The key-value store through which the ranks find each other."""
     from torch.distributed import FileStore, TCPStore
 
-    if ip_address(address).is_loopback:  # a TCPStore would listen on every interface all the same
+    if ip_address(address).is_loopback:  # A TCPStore listens on every interface, even so.
         return FileStore(f"{scratch}/rendezvous", size)
     if rank == 0:
         store = TCPStore(address, 0, size, is_master=True, wait_for_workers=False)

@@ -26,23 +26,24 @@ class StorageGate:
     def __exit__(self, *_: object) -> None:
         self._watch.stop()
 
-    def note(self, error: StorageError, experiment_id: str) -> str:
-        """Note a failed write, and put it in the words that users see."""
+    def note_failed_write(self, error: StorageError, experiment_id: str) -> str:
+        """Close the gate until a probe succeeds. Returns the reason that users see."""
         self._watch.note(error)
         self._experiment_id = experiment_id
         return _on_this_node(str(error))
 
-    def forget_write(self) -> None:
+    def forget_failed_write(self) -> None:
+        """Its experiment has stopped, so a probe no longer needs room for a file of its size."""
         self._watch.forget_size()
         self._experiment_id = None
 
-    def request(self) -> ClaimRequest:
+    def claim_request(self) -> ClaimRequest:
         """The next claim, with any worker's fault. All workers call this together."""
-        fault = self._watch.fault
-        faults = [own := fault and _on_this_node(fault)]
+        fault = self._watch.fault and _on_this_node(self._watch.fault)
+        faults = [fault]
         if distributed.is_initialized():
             faults *= distributed.get_world_size()
-            distributed.all_gather_object(faults, own)
+            distributed.all_gather_object(faults, fault)
         first = next(filter(None, faults), None)
         return ClaimRequest(storage_fault=first, blocked_experiment=self._experiment_id)
 
