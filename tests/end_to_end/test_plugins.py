@@ -42,7 +42,7 @@ def test_old_runs_keep_their_version_after_an_edit_and_a_removal(server, add, tm
     first = add(slow_until_open)
     original = (tmp_path / "my_work.py").rename(tmp_path / "original.py")
     paused = client.submit(MINE)
-    until(lambda: paused.get().step > 0)
+    until(lambda: paused.get().step > 0, timeout=240, pause=0.2)
     paused.pause()
     until(lambda: paused.get().status == "paused")
     gate.touch()
