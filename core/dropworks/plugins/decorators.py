@@ -26,6 +26,8 @@ from dropworks.plugins.tracebacks import blaming
 
 T = TypeVar("T", bound=Callable[..., Any])
 
+_WORD_START = re.compile(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+"""Splits `MyNet` and `MLPMixer` into two words each."""
 _BLUEPRINT_FIELDS = {
     "channels": "channels",
     "in_channels": "channels",
@@ -95,7 +97,7 @@ def _register(
     implementation: Any,
     settings: Callable[[], dict[str, JsonValue]],
 ) -> None:
-    name = name or re.sub(r"(?<=[a-z\d])(?=[A-Z])", "_", target.__name__).lower()
+    name = name or _WORD_START.sub("_", target.__name__).lower()
     try:
         TypeAdapter(Name).validate_python(name)
     except ValidationError:
