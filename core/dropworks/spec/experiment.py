@@ -192,7 +192,7 @@ class ExperimentSpec(Section):
     """The network."""
     dropout: Annotated[SerializeAsAny[Method], DropoutSchema] = Field(
         default={}, validate_default=True
-    )  # type: ignore[assignment]
+    )
     """The method under study."""
     optimizer: OptimizerSpec = Field(default_factory=OptimizerSpec)
     """The optimizer."""

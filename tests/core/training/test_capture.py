@@ -38,7 +38,7 @@ def test_one_recording_of_the_step_replays_every_later_step(
     model, dropout, optimizer, tmp_path, monkeypatch
 ):
     """Tracing fails on any read by the host, and would freeze any value that is not a tensor."""
-    monkeypatch.setattr(masks, "_draws_on_the_host", lambda like: False)
+    monkeypatch.setattr(masks, "_can_draw_with_numpy", lambda like: False)
     augment = {"augment": {"crop": True, "flip": True}, "image_size": 8}
     document = small(model, dataset=augment, dropout=dropout, optimizer={"name": optimizer})
     spec = ExperimentSpec.parse(document)
