@@ -123,7 +123,11 @@ class Network(nn.Module):
         """(views * B, n): the head's input."""
         if views > 1:
             return torch.flatten(self.trunk.views(inputs, views), 0, 1)  # type: ignore[operator]
-        features: Tensor = self.trunk(inputs if self.head else inputs.contiguous())
+        if not self.head:
+            # A batch with one channel passes for contiguous even with channels-last strides, and
+            # convolutions would keep those. Only a copy gets the usual strides.
+            inputs = inputs.clone(memory_format=torch.contiguous_format)
+        features: Tensor = self.trunk(inputs)
         return features
 
 

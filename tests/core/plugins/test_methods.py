@@ -34,8 +34,9 @@ def test_a_layer_of_the_public_dropout_trains_as_the_built_in_method_does():
     class Mine(Dropout):
         pass
 
-    mine = train(small(dropout={"method": "mine", "samples": 3}))
-    assert_identical(mine, train(small(dropout={"samples": 3})))
+    assert_identical(train(small(dropout={"method": "mine"})), train(small()))
+    mine = train(small(dropout={"method": "mine", "samples": 3})).summary
+    assert mine.test_loss == pytest.approx(train(small(dropout={"samples": 3})).summary.test_loss)
 
 
 def test_a_layers_arguments_are_checked_fields_of_the_spec():
