@@ -2,17 +2,20 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from dropworks.records import Record
 from dropworks.spec.space import Params
-from dropworks.spec.sweep import ObjectiveName
+from dropworks.tasks.base import Direction, Scale, Unit
 
-Outcome = Literal["better", "worse", "not_distinguishable"]
+Outcome = Literal["better", "worse", "equivalent", "not_distinguishable"]
 Mismatch = Literal["other data", "other recipe"]
-Standing = Literal["complete", "running", "incomplete", "pruned", "failed"]
+Standing = Literal["complete", "running", "eliminated", "incomplete", "pruned", "failed"]
+Coverage = Literal["seeds", "seeds and examples"]
 
 
 class Estimate(Record):
-    """A mean over seeds, with Student's 95% interval."""
+    """A mean over seeds, with its interval."""
 
     n: int
     """The seeds that entered the mean."""
@@ -22,17 +25,23 @@ class Estimate(Record):
     """The interval's lower end. Null with fewer than two seeds."""
     ci_high: float | None
     """The interval's upper end. Null with fewer than two seeds."""
+    level: float = 0.95
+    """The interval's confidence. It is higher at a confirmation's looks."""
+    covers: Coverage = "seeds"
+    """What the interval treats as random. It covers examples where predictions were stored."""
 
 
 class Difference(Estimate):
     """A configuration minus the baseline, paired on the seeds that both finished."""
 
     p_value: float | None
-    """Of the two-sided paired t-test, on its own. Null with fewer than two pairs."""
+    """Two-sided, on its own: 1 minus the level whose interval ends at 0. Null without one."""
     p_adjusted: float | None
     """The same after Holm's correction for every configuration that was tried."""
     outcome: Outcome | None
-    """What the corrected test says, at 5%."""
+    """What the corrected test says, at 5%, or what a confirmation's look says at its level."""
+    paired: bool = True
+    """False if the two share fewer than two seeds, and all runs of each were compared instead."""
 
 
 class Band(Record):
@@ -76,13 +85,15 @@ class Row(Estimate):
     """One configuration. The mean and its interval are of the objective."""
 
     label: str
-    """A short name, made of the params."""
+    """A short name, made of the params, of what they imply, and of its runs' own name."""
     params: Params
     """What sets it apart from the others, by dotted path."""
+    implied: Params = Field(default_factory=dict)
+    """What else sets it apart once the defaults are filled in, such as views with samples."""
     is_baseline: bool
     """Whether the others are compared with it."""
     standing: Standing
-    """Only a complete configuration, whose every seed succeeded, can win."""
+    """Only a complete one, whose every seed succeeded, can win. Eliminated: it lost a race."""
     same_data: bool
     """False if it can't be paired with the baseline. It then has no difference, and cannot win."""
     not_comparable: Mismatch | None
@@ -90,13 +101,17 @@ class Row(Estimate):
     precisions: list[str]
     """The floating-point types that its runs trained in. `auto` may choose them by node."""
     experiment_ids: list[str]
-    """Its experiments, by seed. Confirmation runs are not among them."""
+    """Its experiments, by seed. A sweep's confirmation runs are not among them."""
+    best_experiment_id: str | None = None
+    """The one whose model does best on validation."""
     left_out: list[Shortfall]
     """Those of them that are not in the mean."""
     difference: Difference | None
-    """From the baseline. Null for the baseline itself, and without a shared seed."""
+    """From the baseline. Null for the baseline itself, and where the runs allow none."""
+    test: Estimate
+    """The objective's metric on the test split, which plays no part in the ranking."""
     test_error: Estimate
-    """The error on the test split, which plays no part in the ranking."""
+    """The error on the test split, whatever the objective."""
     test_sampling_error: float | None
     """Half the 95% interval that the test split's finite size alone puts on that error."""
     epochs_to_target: int | None
@@ -107,23 +122,53 @@ class Row(Estimate):
     """The median over the epochs of its finished runs."""
     relative_step_time: float | None
     """The same, over the baseline's."""
+    seconds: float | None = None
+    """The training time of one run, at the median time of a step."""
+    epochs: int | None = None
+    """The length of its runs."""
+    still_improving: bool = False
+    """Whether its mean validation curve was still improving when training ended."""
     curves: Curves | None
     """Null unless curves were asked for and an epoch has ended."""
 
 
 class Confirmation(Record):
-    """The best challenger and the baseline on fresh seeds, measured by their test errors."""
+    """The challenger and the baseline on fresh seeds, on the test split, by the objective."""
 
     challenger: Estimate
-    """The challenger's test error."""
+    """The challenger's score on the test split."""
     baseline: Estimate
-    """The baseline's test error."""
+    """The baseline's score on the test split."""
     difference: Difference | None
     """The challenger minus the baseline."""
     test_sampling_error: float | None
     """Half the 95% interval that the test split's finite size puts on the baseline's error."""
     experiment_ids: list[str]
     """The challenger's runs, then the baseline's."""
+    earlier: int = 0
+    """How many confirmations of this sweep have used the same test split before."""
+
+
+class Recommendation(Record):
+    """What to use."""
+
+    label: str
+    """The configuration's label."""
+    params: Params
+    """What sets it apart from the others, by dotted path."""
+    experiment_id: str | None
+    """Its run whose model does best on validation. Null for results from a user's own loop."""
+
+
+class Remedy(Record):
+    """What would settle an open comparison, if the difference is as large as it seems."""
+
+    seeds: int | None = None
+    """About how many more seeds for each side. Null if no number of seeds would do."""
+    folds: int | None = None
+    """Cross-validation with this many folds, where the data at hand would then be enough."""
+    examples: int | None = None
+    """Otherwise about how many held-out examples, or groups, it would take in all."""
 
 
 class Verdict(Record):
@@ -137,13 +182,27 @@ class Verdict(Record):
     """The label of the best complete configuration other than the baseline."""
     confirmation: Confirmation | None
     """The runs on fresh seeds, once they exist."""
+    recommended: Recommendation | None = None
+    """What the sentence says to use. Null if the outcome is undecided or pending."""
+    remedy: Remedy | None = None
+    """What would settle it, if the outcome is not_distinguishable."""
 
 
 class Comparison(Record):
     """Configurations ranked on validation, and a verdict on the best of them."""
 
-    objective: ObjectiveName
-    """What ranks the configurations."""
+    objective: str
+    """What ranks the configurations, such as `val_error`."""
+    unit: Unit
+    """The objective's unit. A fraction is shown as a percentage."""
+    direction: Direction
+    """Which of its values are better."""
+    margin: float | None
+    """The largest difference that counts as none. Null until there is a score to derive it from."""
+    trivial: float | None
+    """The objective's value for a prediction that ignores the input. Null without predictions."""
+    trivial_test: float | None
+    """The same on the test split."""
     last_epochs: int
     """The objective is the mean over this many of a run's last epochs."""
     target_error: float | None
@@ -154,3 +213,8 @@ class Comparison(Record):
     """The answer."""
     notes: list[str]
     """What the figures cover, and what they leave out."""
+
+    @property
+    def scale(self) -> Scale:
+        """Formats the objective's values."""
+        return Scale(self.unit, self.direction, bounded=self.unit == "fraction")
