@@ -91,7 +91,11 @@ def decide(
         latest = gap(challenger.of_seeds(taken), baseline.of_seeds(taken))
         if latest and latest.has_interval:
             outcome = latest.outcome(scale, margin, latest_alpha)
-            if is_last or outcome != "not_distinguishable" or _is_futile(latest, margin, last_alpha):
+            if (
+                is_last
+                or outcome != "not_distinguishable"
+                or _is_futile(latest, margin, last_alpha)
+            ):
                 return Decision(outcome, len(taken), latest, latest_alpha)
         if is_last:
             break

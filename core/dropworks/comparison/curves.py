@@ -4,16 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dropworks.comparison.pilot import choose_length
 from dropworks.comparison.results import Band, Curves
 from dropworks.comparison.runs import CURVES, Group, Run
-from dropworks.comparison.statistics import Floats, half_width
-from dropworks.objective import TARGET_FIELD
+from dropworks.comparison.statistics import ALPHA, quantile
+from dropworks.objective import TARGET_FIELD, Objective
+from dropworks.tasks.base import Floats
 
 MAX_POINTS = 200
 
 
 def mean_curves(group: Group) -> Curves | None:
-    runs = list(group.finished.values()) or [run for run in group.runs if len(run.history)]
+    runs = group.counted or [run for run in group.runs if len(run.history)]
     if not runs:
         return None
     seconds = _stacked(runs, "seconds").mean(axis=0).cumsum()
@@ -29,7 +31,7 @@ def mean_curves(group: Group) -> Curves | None:
 
 def time_to_target(group: Group, target: float | None) -> tuple[int | None, float | None]:
     """Epochs and seconds. It reads the mean curve, since a single run gets there early by luck."""
-    runs = list(group.finished.values())
+    runs = group.counted
     if target is None or not runs:
         return None, None
     reached = np.flatnonzero(_stacked(runs, TARGET_FIELD).mean(axis=0) <= target + 1e-12)
@@ -42,10 +44,18 @@ def time_to_target(group: Group, target: float | None) -> tuple[int | None, floa
 def seconds_per_step(group: Group) -> float | None:
     """The median, which a first epoch's warm-up does not move."""
     times = [
-        run.column("seconds") / np.diff(run.column("step"), prepend=0)
-        for run in group.finished.values()
+        run.column("seconds") / np.diff(run.column("step"), prepend=0) for run in group.counted
     ]
     return float(np.median(np.concatenate(times))) if times else None
+
+
+def still_improving(group: Group, objective: Objective, margin: float) -> bool:
+    if not group.counted:
+        return False
+    curve = _stacked(group.counted, objective.field).mean(axis=0)
+    if not (len(curve) and np.isfinite(curve).all()):
+        return False
+    return not choose_length([curve], objective.metric, margin).settled
 
 
 def _stacked(runs: Sequence[Run], name: str) -> Floats:
@@ -58,5 +68,5 @@ def _band(values: Floats) -> Band:
     mean = values.mean(axis=0)
     if len(values) == 1:
         return Band(mean=mean.tolist(), low=None, high=None)
-    half = half_width(values)
+    half = quantile(len(values) - 1, ALPHA) * values.std(axis=0, ddof=1) / np.sqrt(len(values))
     return Band(mean=mean.tolist(), low=(mean - half).tolist(), high=(mean + half).tolist())

@@ -58,7 +58,10 @@ def race(
         if any(len(scores[key]) < seeds for key in survivors):
             return Round(number, seeds, survivors)
         costs = {key: _cost(scores[key][:seeds], scale) for key in survivors}
-        families, challengers = [_best_first(f, costs) for f in families], _best_first(challengers, costs)
+        families, challengers = (
+            [_best_first(f, costs) for f in families],
+            _best_first(challengers, costs),
+        )
         if number == len(rounds) or _is_settled(len(challengers), sum(map(len, families)), seeds):
             break
         families = [family[: _kept(len(family))] for family in families]

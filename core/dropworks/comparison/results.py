@@ -96,7 +96,7 @@ class Row(Estimate):
     """Only a complete one, whose every seed succeeded, can win. Eliminated: it lost a race."""
     same_data: bool
     """False if it can't be paired with the baseline. It then has no difference, and cannot win."""
-    not_comparable: Mismatch | None
+    not_comparable: Mismatch | None = None
     """Why it can't: other examples, or another version of the training recipe."""
     precisions: list[str]
     """The floating-point types that its runs trained in. `auto` may choose them by node."""
@@ -106,21 +106,21 @@ class Row(Estimate):
     """The one whose model does best on validation."""
     left_out: list[Shortfall]
     """Those of them that are not in the mean."""
-    difference: Difference | None
+    difference: Difference | None = None
     """From the baseline. Null for the baseline itself, and where the runs allow none."""
     test: Estimate
     """The objective's metric on the test split, which plays no part in the ranking."""
     test_error: Estimate
     """The error on the test split, whatever the objective."""
-    test_sampling_error: float | None
+    test_sampling_error: float | None = None
     """Half the 95% interval that the test split's finite size alone puts on that error."""
-    epochs_to_target: int | None
+    epochs_to_target: int | None = None
     """The first epoch at which the mean validation error is at the target. Null if never."""
-    seconds_to_target: float | None
+    seconds_to_target: float | None = None
     """The mean training time up to that epoch."""
-    seconds_per_step: float | None
+    seconds_per_step: float | None = None
     """The median over the epochs of its finished runs."""
-    relative_step_time: float | None
+    relative_step_time: float | None = None
     """The same, over the baseline's."""
     seconds: float | None = None
     """The training time of one run, at the median time of a step."""
@@ -128,7 +128,7 @@ class Row(Estimate):
     """The length of its runs."""
     still_improving: bool = False
     """Whether its mean validation curve was still improving when training ended."""
-    curves: Curves | None
+    curves: Curves | None = None
     """Null unless curves were asked for and an epoch has ended."""
 
 

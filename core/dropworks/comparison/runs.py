@@ -1,22 +1,25 @@
 """What a comparison is made from: runs, grouped by configuration."""
 
-from collections import Counter, defaultdict
+import math
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 from dropworks.comparison.results import Mismatch, Shortfall, Standing
-from dropworks.comparison.statistics import Floats
-from dropworks.objective import VERDICT_FIELD, Objective
+from dropworks.objective import Objective
+from dropworks.predictions import HeldOut, Predictions
 from dropworks.records import Environment, Summary
 from dropworks.schemas import UNFINISHED
 from dropworks.spec import ExperimentSpec
-from dropworks.spec.configuration import training_fields, training_key
 from dropworks.spec.space import Params
 from dropworks.tasks import METRICS
+from dropworks.tasks.base import Floats
 
-CURVES = tuple(f"{split}_{name}" for split in ("train", "val") for name in METRICS)
+CURVES = (
+    *(f"train_{name}" for name, metric in METRICS.items() if metric.total),
+    *(f"val_{name}" for name in METRICS),
+)
 COLUMNS = ("step", "seconds", *CURVES)
 _CHOOSING_TRAINING_EXAMPLES = ("train_limit", "validation", "validation_from")
 
@@ -34,6 +37,10 @@ class Run:
     """(epochs, COLUMNS), with NaN for null."""
     forked: bool = False
     """Whether it started from a checkpoint, which another spec may have trained."""
+    predictions: Predictions | None = None
+    """None where it stored none."""
+    fold: int = 0
+    """With cross-validation, the fold that it was tested on, counted from 0."""
 
     @property
     def seed(self) -> int:
@@ -41,6 +48,15 @@ class Run:
 
     def column(self, name: str) -> Floats:
         return self.history[:, COLUMNS.index(name)]
+
+    def score(self, objective: Objective, split: HeldOut = "val") -> float | None:
+        """Of the model that it kept, unless the objective asks for a mean of the last epochs."""
+        values = self.summary.values if self.summary else {}
+        if split == "test":
+            return values.get(objective.test_field)
+        if self.spec.training.keep == "best":
+            return values.get(objective.field)
+        return objective.score(self.column(objective.field)[-objective.last_epochs :].tolist())
 
     @property
     def recipe(self) -> str | None:
@@ -51,7 +67,7 @@ class Run:
         """The fingerprint of all its splits."""
         return self.environment.data_fingerprint if self.environment else None
 
-    def mismatch(self, other: "Run", split: Literal["val", "test"]) -> Mismatch | None:
+    def mismatch(self, other: "Run", split: HeldOut) -> Mismatch | None:
         """Why the two runs' scores on a split can't be paired, if they can't.
 
         They need one recipe and equal examples in that split. Their training examples may differ
@@ -82,24 +98,28 @@ class Group:
     runs: Sequence[Run]
     seeds: Collection[int]
     """The seeds that it needs to be complete."""
+    folds: int = 1
+    """With cross-validation, a seed has a run for each fold, and counts once all have succeeded."""
+    eliminated: bool = False
+    """Whether it lost a race over seeds."""
 
     @cached_property
-    def finished(self) -> dict[int, Run]:
-        """One successful run for each seed, all with the data and recipe that most of them had."""
-        succeeded = [run for run in self.runs if run.status == "succeeded"]
-        seen = Counter((run.data, run.recipe) for run in succeeded)
-        usual = max(seen, key=seen.__getitem__, default=None)
-        found: dict[int, Run] = {}
-        for run in succeeded:
-            if (run.data, run.recipe) == usual:
-                found.setdefault(run.seed, run)
-        return found
+    def finished(self) -> dict[int, list[Run]]:
+        """Each seed's successful run in each fold, with the data and recipe that most runs had."""
+        by_fold = [self._succeeded(fold) for fold in range(self.folds)]
+        seeds = [seed for seed in by_fold[0] if all(seed in runs for runs in by_fold)]
+        return {seed: [runs[seed] for runs in by_fold] for seed in seeds}
+
+    @cached_property
+    def counted(self) -> list[Run]:
+        """The runs that enter its means."""
+        return [run for runs in self.finished.values() for run in runs]
 
     @property
     def standing(self) -> Standing:
         statuses = {run.status for run in self.runs}
         if self.finished and self.finished.keys() >= set(self.seeds):
-            return "complete"
+            return "eliminated" if self.eliminated else "complete"
         if "pruned" in statuses:
             return "pruned"
         if statuses.intersection(UNFINISHED):
@@ -108,29 +128,28 @@ class Group:
 
     @property
     def left_out(self) -> list[Shortfall]:
+        counted = {run.id for run in self.counted}
         return [
             Shortfall(experiment_id=run.id, seed=run.seed, status=run.status, reason=self._why(run))
             for run in self.runs
-            if self.finished.get(run.seed) is not run
+            if run.id not in counted
         ]
 
-    def scores(self, objective: Objective) -> dict[int, float]:
-        """By seed. Runs that never measured the objective have none."""
-        curves = {seed: run.column(objective.field).tolist() for seed, run in self.finished.items()}
-        found = {seed: objective.score(curve) for seed, curve in curves.items()}
-        return {seed: score for seed, score in found.items() if score is not None}
+    def scores(self, objective: Objective, split: HeldOut = "val") -> dict[int, float]:
+        """By seed, as the mean over its folds. Runs that never measured the objective have none."""
+        found = {}
+        for seed, runs in self.finished.items():
+            scores = [score for run in runs if (score := run.score(objective, split)) is not None]
+            if len(scores) == len(runs):
+                found[seed] = math.fsum(scores) / len(scores)
+        return found
 
-    @property
-    def summaries(self) -> dict[int, Summary]:
-        return {seed: run.summary for seed, run in self.finished.items() if run.summary}
+    def best_run(self, objective: Objective) -> Run | None:
+        """The one whose model does best on validation."""
+        scored = [(run, each) for run in self.counted if (each := run.score(objective)) is not None]
+        return min(scored, key=lambda pair: objective.metric.cost(pair[1]))[0] if scored else None
 
-    @property
-    def test_scores(self) -> dict[int, float]:
-        """By seed: the figure that a confirmation compares."""
-        found = {seed: summary.values[VERDICT_FIELD] for seed, summary in self.summaries.items()}
-        return {seed: score for seed, score in found.items() if score is not None}
-
-    def mismatch(self, other: "Group", split: Literal["val", "test"]) -> Mismatch | None:
+    def mismatch(self, other: "Group", split: HeldOut) -> Mismatch | None:
         """Why the two groups' scores on a split can't be paired, if they can't."""
         if not (self.finished and other.finished):
             return None
@@ -139,65 +158,33 @@ class Group:
     @property
     def example(self) -> Run:
         """One of the finished runs, which all have the same data and recipe."""
-        return next(iter(self.finished.values()))
+        return self.counted[0]
 
     @property
     def precisions(self) -> list[str]:
-        environments = (run.environment for run in self.finished.values())
+        environments = (run.environment for run in self.counted)
         return sorted({each.precision for each in environments if each})
+
+    def _succeeded(self, fold: int) -> dict[int, Run]:
+        runs = [run for run in self.runs if run.status == "succeeded"]
+        runs = [run for run in runs if self.folds == 1 or run.fold == fold]
+        seen = Counter((run.data, run.recipe) for run in runs)
+        usual = max(seen, key=seen.__getitem__, default=None)
+        found: dict[int, Run] = {}
+        for run in runs:
+            if (run.data, run.recipe) == usual:
+                found.setdefault(run.seed, run)
+        return found
 
     def _why(self, run: Run) -> str | None:
         if run.status != "succeeded":
             return run.status_reason
-        if run.recipe != self.example.recipe:
+        kept = self._succeeded(run.fold)
+        usual = next(iter(kept.values()), run)
+        if run.recipe != usual.recipe:
             return f"It was trained by recipe {run.recipe}, and the other seeds by another."
-        if run.data != self.example.data:
+        if run.data != usual.data:
             return "It saw other data than the other seeds."
+        if kept.get(run.seed) is run:
+            return "Its seed has not succeeded in every fold."
         return "It repeats a seed, which counts once."
-
-
-def group_runs(runs: Sequence[Run]) -> list[Group]:
-    """Group any runs by what they train. The first run's group, the baseline, comes first."""
-    keys = [training_key(run.spec) for run in runs]
-    # A run that never started has no recipe, and goes with the first of its kind that has one.
-    recipes = {
-        key: run.recipe for key, run in reversed([*zip(keys, runs, strict=True)]) if run.recipe
-    }
-    by_key: dict[tuple[str, bool, str | None], list[Run]] = defaultdict(list)
-    for key, run in zip(keys, runs, strict=True):
-        by_key[key, run.forked, run.recipe or recipes.get(key)].append(run)
-    members = list(by_key.values())
-    seeds = {run.seed for run in members[0] if run.status == "succeeded"}
-    return [
-        Group(params, sorted(some, key=lambda run: run.seed), seeds | {run.seed for run in some})
-        for params, some in zip(_distinctions(members), members, strict=True)
-    ]
-
-
-def _distinctions(groups: Sequence[Sequence[Run]]) -> list[Params]:
-    """For each group, those fields in which it differs from another that has them too."""
-    fields = [training_fields(runs[0].spec) | {"forked": runs[0].forked} for runs in groups]
-    for each, runs in zip(fields, groups, strict=True):
-        if recipe := next(filter(None, (run.recipe for run in runs)), None):
-            each["recipe"] = recipe
-    first: Params = {}
-    varied = {
-        path
-        for each in fields
-        for path, value in each.items()
-        if first.setdefault(path, value) != value
-    }
-    found = [{path: value for path, value in each.items() if path in varied} for each in fields]
-    # A field that is left out can be all that sets two specs apart, as omega can.
-    return [
-        params
-        | {
-            path: value
-            for path, value in each.items()
-            if any(
-                alike == params and path not in other
-                for alike, other in zip(found, fields, strict=True)
-            )
-        }
-        for params, each in zip(found, fields, strict=True)
-    ]

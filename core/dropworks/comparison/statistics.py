@@ -245,7 +245,9 @@ def _between_columns(tables: Sequence[Floats]) -> float:
         seeds, columns = table.shape
         residuals = table - column_means
         residuals -= residuals.mean(1, keepdims=True)
-        noise += float(np.einsum("ij,ij", residuals, residuals)) / (seeds - 1) / (columns - 1) / seeds
+        noise += (
+            float(np.einsum("ij,ij", residuals, residuals)) / (seeds - 1) / (columns - 1) / seeds
+        )
     return max(_variance(means[0] - sum(means[1:])) - noise, 0)
 
 

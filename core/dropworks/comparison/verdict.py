@@ -1,25 +1,89 @@
-"""The answer in plain words, and the small print."""
+"""The answer in plain words."""
 
-from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from dropworks.comparison.results import Confirmation, Difference, Estimate, Mismatch, Row, Verdict
-from dropworks.comparison.runs import Group
-from dropworks.comparison.statistics import estimate, paired, sampling_error
-from dropworks.comparison.table import signed
-from dropworks.objective import VERDICT_FIELD
-from dropworks.spec.configuration import label
-from dropworks.tasks import metric_of
+from dropworks.comparison.results import (
+    Confirmation,
+    Difference,
+    Estimate,
+    Mismatch,
+    Recommendation,
+    Remedy,
+    Row,
+    Verdict,
+)
+from dropworks.comparison.statistics import ALPHA
+from dropworks.messages import counted
+from dropworks.tasks.base import Scale
 
 _RELATIONS = {
     "better": "better than",
     "worse": "worse than",
+    "equivalent": "equivalent to",
     "not_distinguishable": "not distinguishable from",
 }
 _MISMATCHES = {
     "other data": "the data changed during the sweep, or the two have different test examples",
     "other recipe": "they were not all trained by the same version of the recipe",
 }
+_NOISE_IN_TIME = 0.1
+_NAMED_ROWS = 3
+
+
+@dataclass(frozen=True)
+class Learning:
+    """The two sides beside the prediction that ignores the input."""
+
+    scale: Scale
+    field: str
+    trivial: float
+    sides: Sequence[Estimate]
+
+    @property
+    def is_shown(self) -> bool:
+        """Whether either side's whole interval is better than the trivial score."""
+        cost = self.scale.cost
+        return any(
+            max(cost(side.ci_low), cost(side.ci_high)) < cost(self.trivial)
+            for side in self.sides
+            if side.ci_low is not None and side.ci_high is not None
+        )
+
+
+@dataclass(frozen=True)
+class Case:
+    """All that a verdict rests on."""
+
+    rows: Sequence[Row]
+    """Best first."""
+    scale: Scale
+    field: str
+    """What decides, such as `test_error`."""
+    margin: float
+    challenger: Row | None
+    learning: Learning | None = None
+    remedy: Remedy | None = None
+    confirmation: Confirmation | None = None
+    mismatch: Mismatch | None = None
+    """Why the confirmation's runs can't be paired."""
+    challenger_failed: bool = False
+    descriptive: bool = False
+    pending: bool = False
+
+    @property
+    def baseline(self) -> Row:
+        return next(row for row in self.rows if row.is_baseline)
+
+    @property
+    def difference(self) -> Difference | None:
+        decides = self.confirmation or self.challenger
+        return decides.difference if decides else None
+
+    @property
+    def alpha(self) -> float:
+        """What the best of the table's differences has to meet."""
+        return ALPHA / max(len(self.rows) - 1, 1)
 
 
 def best_challenger(ranked: Sequence[Row]) -> Row | None:
@@ -27,142 +91,196 @@ def best_challenger(ranked: Sequence[Row]) -> Row | None:
     return next((row for row in able if not row.is_baseline), None)
 
 
-def on_test(group: Group) -> tuple[Estimate, float | None]:
-    """A group's test error over seeds, and the test split's own sampling error."""
-    found = estimate(list(group.test_scores.values()), _resolution(group))
-    if found.mean is None:
-        return found, None
-    return found, sampling_error(found.mean, round(1 / _resolution(group)))
+def judge(case: Case) -> Verdict:
+    challenger, difference = case.challenger, case.difference
 
+    def verdict(outcome: str, sentence: str, use: Row | None = None) -> Verdict:
+        recommended = use and Recommendation(
+            label=use.label, params=use.params, experiment_id=use.best_experiment_id
+        )
+        return Verdict.model_validate(
+            {
+                "outcome": outcome,
+                "sentence": sentence,
+                "challenger": challenger and challenger.label,
+                "confirmation": case.confirmation,
+                "recommended": recommended,
+                "remedy": case.remedy if outcome == "not_distinguishable" else None,
+            }
+        )
 
-def confirmation_mismatch(
-    searched: Sequence[Group], challenger: Group, baseline: Group
-) -> Mismatch | None:
-    """The fresh runs must pair with each other, and see the data that the search saw."""
-    originals = [(baseline, searched[0])]
-    originals += [(challenger, each) for each in searched[1:] if each.params == challenger.params]
-    for again, original in originals:
-        if again.finished and original.finished and again.example.data != original.example.data:
-            return "other data"
-    return challenger.mismatch(baseline, "test")
-
-
-def judge(
-    ranked: Sequence[Row],
-    objective: str,
-    fresh: tuple[Group, Group] | None,
-    *,
-    mismatch: Mismatch | None,
-    descriptive: bool,
-    pending: bool,
-) -> Verdict:
-    best = best_challenger(ranked)
-    name = label(fresh[0].params) if fresh else best and best.label
-    confirmation = fresh and _confirm(*fresh, pairable=mismatch is None)
-
-    def verdict(outcome: str, sentence: str) -> Verdict:
-        said = {"outcome": outcome, "sentence": sentence}
-        return Verdict.model_validate(said | {"challenger": name, "confirmation": confirmation})
-
-    if pending or any(row.standing == "running" for row in ranked):
-        doing = f"{name} and the baseline run again on fresh seeds" if fresh else "runs are to come"
+    if case.pending:
+        doing = "runs are to come"
+        if challenger and case.confirmation:
+            doing = f"{challenger.label} and the baseline run again on fresh seeds"
         return verdict("pending", f"No verdict yet: {doing}.")
-    if fresh and confirmation:
-        if mismatch:
-            reason = f"{_MISMATCHES[mismatch]}. Run the sweep again"
-            return verdict("undecided", f"No verdict on {name} and the baseline: {reason}.")
-        if fresh[0].standing != "complete":
-            return verdict("undecided", f"No verdict: {name} did not finish its confirmation runs.")
-        difference, measure = confirmation.difference, VERDICT_FIELD
-        basis = "fresh seeds"
-    elif best is None:
-        reason = "no configuration but the baseline finished all its seeds on the same data"
-        if len(ranked) == 1:
-            reason = "there is only one configuration"
-        elif any(row.not_comparable == "other recipe" for row in ranked):
-            reason = f"the runs can't be paired, since {_MISMATCHES['other recipe']}"
-        elif any(row.standing == "complete" and not row.n for row in ranked):
-            reason = "runs without a validation split cannot be ranked"
-        return verdict("undecided", f"No verdict: {reason}.")
-    elif descriptive:
-        sentence = (
-            f"{ranked[0].label} ranks first, but on the test split, so nothing can confirm it"
+    if challenger is None:
+        return verdict("undecided", f"No verdict: {_why_no_challenger(case.rows)}.")
+    if case.descriptive:
+        first = case.rows[0]
+        sentence = f"{first.label} ranks first, but on the test split, so nothing can confirm it"
+        return verdict("descriptive", f"Descriptive only: {sentence}.{_ties(case, first)}", first)
+    obstacle = _obstacle(case)
+    if obstacle or difference is None or difference.outcome is None:
+        sides = f"{challenger.label} and the baseline, {case.baseline.label}"
+        return verdict("undecided", f"No verdict on {sides}: {obstacle}.")
+    use = _choice(case, challenger, difference)
+    parts = (
+        _answer(case, challenger, difference, use),
+        _time(case, challenger),
+        _settling(case, difference),
+        _ties(case, challenger),
+        _in_the_table(case, challenger, difference),
+        _length(case, challenger),
+    )
+    return verdict(difference.outcome, "".join(parts), use)
+
+
+def _why_no_challenger(rows: Sequence[Row]) -> str:
+    others = [row for row in rows if not row.is_baseline]
+    if not others:
+        return "there is only one configuration"
+    if any(row.not_comparable == "other recipe" for row in others):
+        return f"the runs can't be paired, since {_MISMATCHES['other recipe']}"
+    if any(row.standing == "complete" and not row.n for row in rows):
+        return "runs without a validation split, or without this metric, cannot be ranked"
+    if all(row.standing == "pruned" for row in others):
+        return "every configuration but the baseline was pruned"
+    if all(row.not_comparable for row in others):
+        return "every other configuration saw other data than the baseline"
+    return "each configuration but the baseline was pruned, lost a run or saw other data"
+
+
+def _obstacle(case: Case) -> str | None:
+    difference, learning = case.difference, case.learning
+    if case.mismatch:
+        return f"{_MISMATCHES[case.mismatch]}. Run the sweep again"
+    if case.challenger_failed:
+        return "one of the challenger's confirmation runs failed"
+    if difference is None:
+        return "they share no finished seed. Run both on several seeds"
+    if difference.n < 2:
+        return "one seed gives no interval. Run both on several seeds"
+    if learning and not learning.is_shown:
+        scores = " and ".join(learning.scale.format(side.mean or 0) for side in learning.sides)
+        return (
+            f"by its interval, neither beats a prediction that ignores the input. That has a "
+            f"{_spoken(learning.field)} of {learning.scale.format(learning.trivial)}, and they have "
+            f"{scores}. Train for longer, add seeds or data, or with uneven classes use a balanced "
+            "metric and class weights"
         )
-        return verdict("descriptive", f"Descriptive only: {sentence}.")
+    if difference.outcome is None:
+        return "every seed gave the same difference, so there is no interval. Check the seeding"
+    return None
+
+
+def _choice(case: Case, challenger: Row, difference: Difference) -> Row:
+    """The baseline is what the user would do anyway, so the challenger needs a reason."""
+    if difference.outcome == "equivalent":
+        preferred = (_time_ratio(case, challenger) or 1) < 1 - _NOISE_IN_TIME
+    elif difference.outcome == "not_distinguishable":
+        order = [row.is_baseline for row in case.rows if row.is_baseline or row is challenger]
+        preferred = order[1] and case.scale.cost(difference.mean or 0) < 0
     else:
-        difference, measure = best.difference, objective
-        basis = "seeds, without confirmation runs"
-    if difference is None or difference.outcome is None:
-        reason = (
-            "one seed gives no interval" if difference else "it shares no seed with the baseline"
+        preferred = difference.outcome == "better"
+    return challenger if preferred else case.baseline
+
+
+def _answer(case: Case, challenger: Row, difference: Difference, use: Row) -> str:
+    assert difference.outcome
+    meanwhile = " for now" if difference.outcome == "not_distinguishable" else ""
+    relation = _RELATIONS[difference.outcome]
+    if use is challenger:
+        claim = f"Use {use.label}{meanwhile}. It is {relation} the baseline, {case.baseline.label}"
+    else:
+        claim = f"Use the baseline, {use.label}{',' * bool(meanwhile)}{meanwhile}."
+        claim += f" The best challenger, {challenger.label}, is {relation} it"
+    figures = difference.mean, difference.ci_low, difference.ci_high
+    mean, low, high = (case.scale.format_difference(value or 0) for value in figures)
+    points = " points" if case.scale.unit == "fraction" else ""
+    details = f"{difference.level * 100:.4g}% interval {low} to {high}, over {difference.covers}"
+    details += " only" * (difference.covers == "seeds")
+    if difference.outcome == "equivalent":
+        details += f", within the margin of ±{case.scale.format_width(case.margin)}"
+    elif difference.p_adjusted != difference.p_value:
+        details += f", corrected p = {difference.p_adjusted:.2g}"
+    seeds = "fresh seeds" if case.confirmation else "seeds, without confirmation runs"
+    evidence = f"its {_spoken(case.field)} differs by {mean}{points} ({details})"
+    return f"{claim}: {evidence} on {difference.n} {seeds}."
+
+
+def _time_ratio(case: Case, challenger: Row) -> float | None:
+    ours, theirs = challenger.seconds, case.baseline.seconds
+    return ours / theirs if ours and theirs else None
+
+
+def _time(case: Case, challenger: Row) -> str:
+    if (ratio := _time_ratio(case, challenger)) is None:
+        return ""
+    if abs(ratio - 1) <= _NOISE_IN_TIME:
+        return " Both take about as long to train."
+    return f" It takes {ratio:.2f} times as long as the baseline to train."
+
+
+def _settling(case: Case, difference: Difference) -> str:
+    remedy = case.remedy
+    if remedy is None or difference.outcome != "not_distinguishable":
+        return ""
+    if remedy.seeds:
+        return f" About {counted(remedy.seeds, 'more seed')} for each would settle it."
+    if remedy.folds:
+        return (
+            f" More seeds won't settle it, but cross-validation with {remedy.folds} folds should."
         )
-        return verdict("undecided", f"No verdict on {name}: {reason}. Run both on several seeds.")
-    relation = f"{name} is {_RELATIONS[difference.outcome]} the baseline"
-    evidence = f"{_figures(difference, measure)} on {difference.n} {basis}"
-    return verdict(difference.outcome, f"{relation}: {evidence}.")
-
-
-def notes(rows: Sequence[Row], last_epochs: int) -> list[str]:
-    found = ["Intervals are 95% and cover the variation over seeds only, on one split of the data."]
-    if last_epochs > 1:
-        found.append(
-            f"A run's score is the mean of its last {last_epochs} epochs, or of all it has."
+    if remedy.examples:
+        return (
+            f" More seeds won't settle it: that takes about {remedy.examples:,} held-out examples."
         )
-    baseline = next(row for row in rows if row.is_baseline)
-    if baseline.test_sampling_error is not None:
-        size = f"±{baseline.test_sampling_error * 100:.2f} points"
-        found.append(f"The test split's own sampling error is {size} on the baseline's error.")
-    if len(rows) > 2:
-        found.append(
-            f"Differences are paired by seed. p is corrected for {len(rows) - 1} comparisons "
-            "(Holm); their intervals are not."
-        )
-    found.append("Times compare only as far as the runs had their machines to themselves.")
-    if not all(row.same_data for row in rows):
-        found.append(
-            "Configurations that saw other data than the baseline, or were trained by another "
-            "version of the recipe, are not compared with it."
-        )
-    return found
+    return " Settling it would take hundreds of seeds, or a wider margin."
 
 
-def precision_notes(searched: Sequence[Group], fresh: Sequence[Group]) -> list[str]:
-    """Say where `precision: auto` came out differently, as it can from node to node."""
-    chosen: dict[str, list[str]] = defaultdict(list)
-    for group in (*searched, *fresh):
-        if group.finished and group.example.spec.training.precision != "float32":
-            for precision in group.precisions:
-                chosen[precision].append(label(group.params))
-    if len(chosen) < 2:
-        return []
-    uses = [f"{name} for {', '.join(dict.fromkeys(chosen[name]))}" for name in sorted(chosen)]
-    return [f"The runs differ in precision, which training.precision can set: {'; '.join(uses)}."]
+def _ties(case: Case, row: Row) -> str:
+    tied = [
+        other
+        for other in case.rows
+        if other is not row
+        and other.standing == "complete"
+        and (case.descriptive or not other.is_baseline)
+        and other.mean is not None
+        and case.scale.format(other.mean) == case.scale.format(row.mean or 0)
+    ]
+    return f" In the table, {row.label} ties with {_listed(tied)}." if tied else ""
 
 
-def _confirm(challenger: Group, baseline: Group, *, pairable: bool) -> Confirmation:
-    difference = paired(challenger.test_scores, baseline.test_scores, _resolution(baseline))
-    reference, test_sampling_error = on_test(baseline)
-    return Confirmation(
-        challenger=on_test(challenger)[0],
-        baseline=reference,
-        difference=difference if pairable else None,
-        test_sampling_error=test_sampling_error,
-        experiment_ids=[run.id for run in (*challenger.runs, *baseline.runs)],
-    )
+def _in_the_table(case: Case, challenger: Row, difference: Difference) -> str:
+    """The table's own findings, which the verdict must not seem to deny."""
+    said = ""
+    for outcome in ("better", "worse"):
+        rows = [row for row in case.rows if row.difference and row.difference.outcome == outcome]
+        if outcome == difference.outcome:
+            rows = [row for row in rows if row is not challenger]
+        if rows:
+            verb = "is" if len(rows) == 1 else "are"
+            said += f" In the table, {_listed(rows)} {verb} {outcome} than the baseline."
+    if said and case.confirmation:
+        said += " The table is of the validation split, and the fresh runs decide."
+    return said
 
 
-def _figures(difference: Difference, measure: str) -> str:
-    mean, low, high = (
-        signed(value, measure) for value in (difference.mean, difference.ci_low, difference.ci_high)
-    )
-    name = measure.replace("val_", "validation ").replace("_", " ")
-    unit = " points" if metric_of(measure).unit == "fraction" else ""
-    p = "p" if difference.p_adjusted == difference.p_value else "corrected p"
-    return (
-        f"its {name} differs by {mean}{unit} "
-        f"(95% interval {low} to {high}, {p} = {difference.p_adjusted:.2g})"
-    )
+def _length(case: Case, challenger: Row) -> str:
+    improving = [row for row in (challenger, case.baseline) if row.still_improving and row.epochs]
+    if not improving:
+        return ""
+    epochs = counted(improving[0].epochs or 0, "epoch")
+    return f" This holds for {epochs} only: validation was still improving when training ended."
 
 
-def _resolution(group: Group) -> float:
-    return max((1 / summary.test_examples for summary in group.summaries.values()), default=0)
+def _listed(rows: Sequence[Row]) -> str:
+    names = [row.label for row in rows]
+    if len(names) > _NAMED_ROWS:
+        names[_NAMED_ROWS - 1 :] = [f"{len(names) - _NAMED_ROWS + 1} others"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _spoken(field: str) -> str:
+    return field.replace("val_", "validation ").replace("_", " ")

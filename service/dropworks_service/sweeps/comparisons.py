@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from sqlalchemy import ColumnElement, Connection, select
 
+from dropworks.comparison.grouping import group_runs
 from dropworks.comparison.ranking import Question, compare
 from dropworks.comparison.results import Comparison
-from dropworks.comparison.runs import COLUMNS, Group, Run, group_runs
+from dropworks.comparison.runs import COLUMNS, Group, Run
 from dropworks.records import Environment
 from dropworks.spec import ExperimentSpec
 from dropworks.spec.sweep import SweepSpec
