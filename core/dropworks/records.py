@@ -27,6 +27,7 @@ def _metric_fields(*splits: str) -> dict[str, str]:
         f"{split}_{name}": f"{metric.description} {_SPLITS[split]}"
         for split in splits
         for name, metric in METRICS.items()
+        if split != "train" or metric.total
     }
 
 

@@ -128,7 +128,8 @@ def label(params: Params) -> str:
         if within(path, "plugins"):
             parts.append(f"{last_key}@{str(params[path])[:HASH_DIGITS]}")
         else:
-            name = path if last_key == "name" or last_keys.count(last_key) > 1 else last_key
+            is_unclear = last_key in ("name", "kind") or last_keys.count(last_key) > 1
+            name = path if is_unclear else last_key
             parts.append(f"{name}={_format_value(params[path])}")
     return " ".join(parts) or "base"
 

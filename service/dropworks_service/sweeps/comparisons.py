@@ -24,14 +24,8 @@ def of_experiments(connection: Connection, ids: Sequence[str], question: Questio
     by_id = {row.id: row for row in _experiments(connection, ExperimentRow.id.in_(ids))}
     if missing := [id for id in ids if id not in by_id]:
         raise NotFound(f"There is no experiment {missing[0]!r}.")
-    # A sweep's confirmation runs stay out of the ranking, unless only they were asked for.
-    confirming = select(TrialRow.id).where(
-        TrialRow.id.in_({row.trial_id for row in by_id.values()}), TrialRow.role == "confirmation"
-    )
-    apart = set(connection.scalars(confirming))
-    asked = [by_id[id] for id in dict.fromkeys(ids)]
-    ranked = [row for row in asked if row.trial_id not in apart] or asked
-    return compare(group_runs([_run(connection, row) for row in ranked]), question)
+    runs = [_run(connection, by_id[id]) for id in dict.fromkeys(ids)]
+    return compare(group_runs(runs), question)
 
 
 def of_sweep(

@@ -1,15 +1,14 @@
 """Trials: the configurations of a sweep. One is planned, then open while it runs, then ended."""
 
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, func, insert, select, update
 
 from dropworks.comparison.runs import Group
-from dropworks.comparison.statistics import estimate
 from dropworks.comparison.table import plain
 from dropworks.messages import counted
-from dropworks.objective import VERDICT_FIELD
 from dropworks.schemas import UNFINISHED, Status
 from dropworks.spec import ExperimentSpec
 from dropworks.spec.configuration import Configuration, label
@@ -130,12 +129,13 @@ def _result(spec: SweepSpec, trial: TrialRow, group: Group) -> Result:
     measure: str = spec.objective
     scores = group.scores(spec.scoring)
     if trial.role == "confirmation":
-        measure, scores = VERDICT_FIELD, group.test_scores
-    if (score := estimate(list(scores.values()))).n:
-        parts.append(f"{measure} {plain(score.mean, measure)} over {counted(score.n, 'seed')}")
+        measure, scores = spec.scoring.test_field, group.scores(spec.scoring, "test")
+    score = fmean(scores.values()) if scores else None
+    if scores:
+        parts.append(f"{measure} {plain(score, measure)} over {counted(len(scores), 'seed')}")
     if left_out := group.left_out:
         parts.append(f"{counted(len(left_out), 'seed')} {left_out[0].status}: {left_out[0].reason}")
-    return Result(trial.number, group.standing, score.mean, " | ".join(parts))
+    return Result(trial.number, group.standing, score, " | ".join(parts))
 
 
 def end(connection: Connection, sweep: SweepRow, result: Result) -> None:

@@ -5,9 +5,10 @@ import sys
 import numpy as np
 import pytest
 
+from dropworks.comparison.grouping import group_runs
 from dropworks.comparison.ranking import Question, compare
-from dropworks.comparison.runs import group_runs
 from dropworks.comparison.table import text
+from dropworks.objective import Objective
 from tests.core.comparison.simulated import group, run
 
 BASELINE = group(1, [0.30, 0.32, 0.34])
@@ -71,7 +72,8 @@ def test_the_verdict_follows_the_confirmation_and_the_ranking_does_not(tests, ou
     fresh = group(8, [0.9] * 3, tests), group(1, [0.0] * 3, [0.2, 0.21, 0.22])
     comparison = compare([BASELINE, GOOD], Question(), confirmation=fresh)
     assert comparison.verdict.outcome == outcome
-    assert f"samples=8 is {outcome.replace('_', ' ')}" in comparison.verdict.sentence
+    assert f" is {outcome.replace('_', ' ')}" in comparison.verdict.sentence
+    assert comparison.verdict.recommended.label == f"samples={1 if outcome == 'worse' else 8}"
     assert comparison.items == ranked(GOOD).items
 
 
@@ -94,7 +96,7 @@ def test_ranking_on_the_test_split_is_descriptive():
 def test_the_objective_can_be_the_mean_of_the_last_epochs():
     groups = [group(1, [[0.9, 0.2, 0.2]]), group(2, [[0.9, 0.5, 0.1]])]
     assert order(compare(groups, Question())) == [2, 1]
-    rows = compare(groups, Question("val_loss", last_epochs=2)).items
+    rows = compare(groups, Question(Objective("val_loss", last_epochs=2))).items
     assert [row.mean for row in rows] == pytest.approx([0.6, 0.9])
 
 
@@ -127,12 +129,12 @@ def test_any_runs_are_grouped_by_what_they_train_and_a_repeated_seed_counts_once
         run(1, 0.4),
     ]
     rows = compare(group_runs(runs), Question()).items
-    assert [(row.label, row.n, row.standing) for row in rows] == [
-        ("method=standard", 2, "complete"),
-        ("method=malicious", 1, "incomplete"),
-        ("method=malicious omega=0.5", 1, "incomplete"),
+    assert sorted((row.label, row.n, row.standing) for row in rows) == [
+        ("first, second: method=standard", 2, "complete"),
+        ("method=malicious", 1, "complete"),
+        ("method=malicious omega=0.5", 1, "complete"),
     ]
-    assert "repeats a seed" in rows[0].left_out[0].reason
+    assert "repeats a seed" in rows[-1].left_out[0].reason
 
 
 def test_data_that_changed_under_its_name_is_not_compared():

@@ -20,14 +20,16 @@ function runLinks(ids) {
   return ids.length > MAX_RUN_LINKS ? h("details", h("summary", ids.length), links) : links;
 }
 
+const onTest = (objective) => objective.replace("val_", "test_");
+
 function verdict({ outcome, sentence, confirmation }, tested) {
   const unit = isFraction(tested) ? "points" : "";
-  const { challenger, baseline, difference, test_sampling_error } = confirmation ?? {};
+  const { challenger, baseline, difference } = confirmation ?? {};
   const onFreshSeeds = difference && figures([
     [`Challenger's test ${nameOf(tested)}`, plain(challenger.mean, tested), margin(challenger, tested)],
     [`Baseline's test ${nameOf(tested)}`, plain(baseline.mean, tested), margin(baseline, tested)],
     [`Difference on ${plural(difference.n, "fresh seed")}`, signed(difference.mean, tested), `${margin(difference, tested)} ${unit}`],
-    ["The test split's sampling error", margin({ mean: 0, ci_high: test_sampling_error }, tested), unit],
+    ["The difference's interval", `${Number((100 * difference.level).toFixed(2))}%`, `over ${difference.covers}`],
   ]);
   return h(`section.notice.verdict.${outcome}`, { "aria-label": "Verdict" }, h("p", sentence), onFreshSeeds);
 }
@@ -54,7 +56,7 @@ function ranking(comparison) {
     [titleOf(objective), (row) => estimate(row, objective)],
     ["Against baseline", gap],
     ["p", (row) => p(row.difference?.p_adjusted)],
-    [titleOf(TESTED), (row) => estimate(row[TESTED], TESTED)],
+    [titleOf(onTest(objective)), (row) => estimate(row.test, onTest(objective))],
     [target_error == null ? "To target" : `To ${plain(target_error, TARGET)}`, reached],
     ["Step time", (row) => (row.relative_step_time ? `${row.relative_step_time.toFixed(2)}×` : NOTHING)],
   ];
@@ -79,7 +81,7 @@ function showCurves() {
 
 export function showComparison(comparison) {
   latest = comparison;
-  fill(byId("verdict"), verdict(comparison.verdict, TESTED));
+  fill(byId("verdict"), verdict(comparison.verdict, onTest(comparison.objective)));
   fill(byId("ranking"), ranking(comparison));
   const fields = ["val", "train"].flatMap((split) => METRICS.map(({ name }) => `${split}_${name}`));
   const measured = [...new Set([comparison.objective, ...fields])].filter((name) => comparison.items.some((row) => row.curves?.metrics[name]));

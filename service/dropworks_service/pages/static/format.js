@@ -19,7 +19,7 @@ export const plain = (value, field) =>
 export const signed = (value, field) => (minus(value, field) || "+") + size(value, field);
 
 export const margin = ({ mean, ci_high }, field) =>
-  ci_high == null ? "" : `±${size(ci_high - mean, field)}`;
+  ci_high == null ? "" : `±${size(Math.max(ci_high - mean, 1e-4), field)}`;
 
 export function duration(seconds) {
   if (seconds < 59.95) return `${seconds.toFixed(seconds < 1 ? 2 : 1)} s`;
