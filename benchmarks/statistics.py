@@ -1,4 +1,4 @@
-"""How often a verdict is wrong, and what racing saves, in a seeded simulation of the product's code.
+"""How often a verdict is wrong, and what racing saves, in a seeded simulation.
 
 Scores are in standard deviations, over seeds, of the difference between two configurations. Each
 simulated sweep races on validation, confirms at the planned looks, and is extended once if that
@@ -56,7 +56,7 @@ class World:
     def sample(
         self, generator: Generator, expected: Floats, hardness: Floats, seeds: int
     ) -> Sample:
-        """Runs on fresh seeds. Half of their variance is the seed's, and half the examples' noise."""
+        """Fresh runs. Half of their variance is the seed's, and half the examples' noise."""
         values = expected + generator.normal(0, 0.5, (seeds, 1))
         values += generator.normal(0, 0.5 * math.sqrt(self.examples), values.shape)
         if self.metric is LOSS:
@@ -112,7 +112,7 @@ class Claim:
     outcomes: tuple[str, ...]
     target: float
     is_error: bool = True
-    """An error's rate has to stay below the target, even with an extension. Others must reach it."""
+    """An error must stay below its target, even with an extension. Others must reach theirs."""
 
     def measure(self, sweeps: int) -> tuple[float, float]:
         """The share of sweeps that end in these outcomes, and the mean pairs that decided."""
@@ -162,7 +162,7 @@ CLAIMS = _claims()
 
 
 def racing_and_grid(configurations: int, repeats: int) -> tuple[float, float, float, float]:
-    """Racing's runs and regret, then the regret of a grid with twice the runs, and an equal's runs.
+    """Racing's runs and regret, a grid's regret at twice the runs, and its runs at equal regret.
 
     Regret is how much worse the chosen configuration is than the best. Configurations differ from
     each other as much as a configuration's runs do, and that deviation is the unit.

@@ -156,7 +156,7 @@ class Predictions:
 
 
 def _compact(column: Array) -> Array:
-    """Whole numbers in the smallest type that holds them, and others in single or half precision."""
+    """Whole numbers in their smallest type, and others in single or, if many, half precision."""
     if column.dtype.kind == "f":
         huge = column.size > _MAX_SINGLE_PRECISION_NUMBERS and np.abs(column).max() <= 1
         return np.ascontiguousarray(column, np.float16 if huge else np.float32)

@@ -115,8 +115,8 @@ def _arrays(results: Mapping[str, ArrayLike]) -> dict[str, Floats]:
         first = next(iter(arrays))
         if array.shape != arrays[first].shape:
             raise ValueError(
-                f"{where} has the shape {array.shape}, and results[{first!r}] {arrays[first].shape}: "
-                "give all the same seeds and examples, in the same order"
+                f"{where} has the shape {array.shape}, and results[{first!r}] "
+                f"{arrays[first].shape}: give all the same seeds and examples, in the same order"
             )
     return arrays
 
@@ -132,8 +132,8 @@ def _sample(values: Floats, groups: ArrayLike | None, scale: Scale) -> Sample:
     members = None if groups is None else np.asarray(groups)
     if members is not None and (members.shape != values.shape[1:] or len(np.unique(members)) < 2):
         raise ValueError(
-            f"groups has the shape {members.shape} beside results of {values.shape}: it should name "
-            "a group for each example of (seeds, examples) results, with at least 2 groups in all"
+            f"groups has the shape {members.shape} beside results of {values.shape}: it should "
+            "name a group for each example of (seeds, examples) results, and at least 2 in all"
         )
     if values.ndim == 1:
         return Sample(range(len(values)), values)

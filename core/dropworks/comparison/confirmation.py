@@ -36,7 +36,7 @@ _POWER = 0.8
 
 @dataclass(frozen=True)
 class Plan:
-    """A confirmation's looks. All confirmations of one sweep together err at most 5% of the time."""
+    """A confirmation's looks. A sweep's confirmations together err at most 5% of the time."""
 
     looks: tuple[int, ...] = LOOKS
     """The pairs of runs at each look. A fixed number of seeds is a plan with one look."""

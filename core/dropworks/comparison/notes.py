@@ -73,6 +73,6 @@ def _coverage(rows: Sequence[Row]) -> str:
     if not partial:
         return covered
     return (
-        f"{covered} Those of {counted(len(partial), 'row')}, starting with {partial[0].label}, cover "
-        "seeds only: predictions were missing or damaged, or the runs were too many to resample."
+        f"{covered} Those of {counted(len(partial), 'row')}, starting with {partial[0].label}, "
+        "cover seeds only: predictions were missing or damaged, or too many to resample."
     )

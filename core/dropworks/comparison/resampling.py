@@ -44,7 +44,7 @@ def of_folds(
     train_examples: float,
     identity: Hashable = None,
 ) -> Sample:
-    """From the predictions of each seed in each fold. A seed is scored on all its folds together."""
+    """From the predictions of each seed in each fold. A seed's folds are scored together."""
     pooled = [
         {name: np.concatenate([fold[name] for fold in each]) for name in each[0]} for each in folds
     ]

@@ -1,4 +1,4 @@
-"""Intervals and tests that cover both things that are random: the seeds and the held-out examples."""
+"""Intervals and tests that cover both the seeds and the held-out examples."""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -235,7 +235,7 @@ def _independent(samples: Sequence[Sample], mean: float) -> Spread:
 
 
 def _between_columns(tables: Sequence[Floats]) -> float:
-    """The variance of a column's true mean in a (seeds, columns) table, or in the first less another.
+    """The variance of the true column means of a (seeds, columns) table, or of one less another.
 
     The observed means also carry the noise of the seeds, which the residuals measure.
     """

@@ -165,9 +165,9 @@ def _obstacle(case: Case) -> str | None:
         scores = " and ".join(learning.scale.format(side.mean or 0) for side in learning.sides)
         return (
             f"by its interval, neither beats a prediction that ignores the input. That has a "
-            f"{_spoken(learning.field)} of {learning.scale.format(learning.trivial)}, and they have "
-            f"{scores}. Train for longer, add seeds or data, or with uneven classes use a balanced "
-            "metric and class weights"
+            f"{_spoken(learning.field)} of {learning.scale.format(learning.trivial)}, and "
+            f"they have {scores}. Train for longer, add seeds or data, or with uneven classes use "
+            "a balanced metric and class weights"
         )
     if difference.outcome is None:
         return "every seed gave the same difference, so there is no interval. Check the seeding"

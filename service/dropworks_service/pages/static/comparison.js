@@ -10,7 +10,6 @@ import { show } from "./plots.js";
 const [metric, logarithmic] = ["metric", "logarithmic"].map(byId);
 const MAX_RUN_LINKS = 5;
 /** What a comparison reports of the test split, whatever its objective. */
-const TESTED = onSplit("test", TARGET);
 let latest;
 
 const runLink = (id, text) => h("a", { href: `${ROOT}/experiments/${id}`, title: id }, text);
@@ -20,7 +19,7 @@ function runLinks(ids) {
   return ids.length > MAX_RUN_LINKS ? h("details", h("summary", ids.length), links) : links;
 }
 
-const onTest = (objective) => objective.replace("val_", "test_");
+const onTest = (objective) => onSplit("test", objective);
 
 function verdict({ outcome, sentence, confirmation }, tested) {
   const unit = isFraction(tested) ? "points" : "";
