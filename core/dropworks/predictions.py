@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property, partial
+from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -22,7 +23,8 @@ from dropworks.errors import ExperimentError
 from dropworks.tasks.base import Array, Columns
 
 VERSION = 1
-FILE_NAME = "predictions.safetensors"
+SAVED_SPLITS = ("train", "val", "test")
+"""What the column `saved_in` counts through. `example` is the row within that saved split."""
 HeldOut = Literal["val", "test"]
 
 _KIND = "predictions"
@@ -54,6 +56,12 @@ class _Layout(NamedTuple):
     start: int
 
 
+def key_beside(model_key: str) -> str:
+    """Where the predictions of the model under this key are stored."""
+    folder, slash, name = model_key.rpartition("/")
+    return f"{folder}{slash}predictions{name.removeprefix('model')}"
+
+
 def encode(
     splits: Mapping[HeldOut, Columns],
     trivial: Mapping[HeldOut, dict[str, float | None]],
@@ -66,7 +74,8 @@ def encode(
 
     A column `group` of whole numbers marks examples that are not independent of each other.
     """
-    arrays, described = {}, {}
+    arrays: dict[str, Array] = {}
+    described = {}
     for split, columns in splits.items():
         stored = {name: _compact(column) for name, column in columns.items()}
         arrays |= {f"{split}/{name}": column for name, column in stored.items()}
@@ -91,10 +100,10 @@ class Predictions:
 
     @classmethod
     def from_path(cls, path: str | os.PathLike[str]) -> Self:
-        return cls(partial(open, path, "rb"), path)
+        return cls(lambda: Path(path).open("rb"), path)
 
     @classmethod
-    def from_bytes(cls, content: bytes, name: object = FILE_NAME) -> Self:
+    def from_bytes(cls, content: bytes, name: object = "the file of predictions") -> Self:
         return cls(partial(io.BytesIO, content), name)
 
     @property

@@ -176,7 +176,7 @@ def differences(
     gaps: Sequence[Spread | None], scale: Scale, margin: float
 ) -> list[Difference | None]:
     """With outcomes that are corrected for their number. Those that gave no test still count."""
-    found = [each and each.difference(scale, margin) for each in gaps]
+    found = [each.difference(scale, margin) if each else None for each in gaps]
     tested = [
         (difference.p_value, difference, each)
         for difference, each in zip(found, gaps, strict=True)

@@ -1,8 +1,9 @@
 """The spec of one experiment."""
 
+import math
 import re
 import unicodedata
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -23,7 +24,7 @@ from dropworks.plugins.description import Kind, Plugin
 from dropworks.plugins.registry import Plugins
 from dropworks.spec.dropout import DropoutSchema, parse_dropout
 from dropworks.spec.optimizer import OptimizerSpec
-from dropworks.tasks import TASKS, Task
+from dropworks.tasks import METRICS, TASKS, Task
 from dropworks.validation import NotBoolean, Section, Text, refuse
 
 _STORED = object()
@@ -48,6 +49,26 @@ def _validation(value: Any) -> Any:
     raise ValueError('should be a fraction from 0 to below 1, "test" or "auto"')
 
 
+def _class_weights(value: Any) -> Any:
+    if isinstance(value, dict):  # YAML reads the name of a class such as 3 as a number
+        value = {str(name): weight for name, weight in value.items()}
+    weights = list(value.values()) if isinstance(value, dict) else value
+    if value in (None, "balanced") or (
+        isinstance(weights, list)
+        and weights
+        and all(type(weight) in (int, float) and 0 < weight < math.inf for weight in weights)
+    ):
+        return value
+    raise ValueError('should be "balanced", or numbers above 0 in a list or by class name')
+
+
+if TYPE_CHECKING:
+    ObjectiveName = str
+else:
+    ObjectiveName = Literal[tuple(f"val_{name}" for name in METRICS)]
+ClassWeights = Annotated[
+    Literal["balanced"] | dict[str, float] | list[float] | None, BeforeValidator(_class_weights)
+]
 Count = Annotated[int, Field(ge=1, le=10**9), NotBoolean]
 Seed = Annotated[int, Field(ge=0, lt=2**32), NotBoolean]
 Priority = Annotated[int, Field(ge=-(10**6), le=10**6), NotBoolean]
@@ -152,6 +173,10 @@ class TrainingSpec(Section):
     """The share of each training label that is spread over all classes."""
     keep: Literal["last", "best"] = "last"
     """Which epoch's model is tested and exported: the last, or the best on validation."""
+    monitor: ObjectiveName | None = None
+    """With keep: best, what chooses the epoch. By default val_error, and then val_loss."""
+    class_weights: ClassWeights = None
+    """Weights of the classes in the training loss: "balanced", a list, or a mapping by name."""
     precision: Literal["auto", "float32", "mixed"] = "auto"
     """With auto, mixed precision is used where the hardware and the model gain from it."""
 
@@ -259,6 +284,9 @@ class ExperimentSpec(Section):
         if self.training.keep == "best" and self.dataset.validation in ("test", 0):
             message = "needs a validation split apart from the test split: use last, or a fraction"
             refuse("training.keep", "best", message)
+        if self.training.monitor and self.training.keep != "best":
+            message = "applies only with keep: best: set that, or leave it out"
+            refuse("training.monitor", self.training.monitor, message, inert=True)
         copies_differ = self.dropout.masks_each_example and any(self.dropout.random_ratios)
         if self.training.batch_repeats > 1 and not copies_differ:
             message = (

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, islice
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, JsonValue, TypeAdapter, model_validator
 
@@ -20,7 +20,7 @@ from dropworks.spec.configuration import (
     path_fault,
     within,
 )
-from dropworks.spec.experiment import ExperimentSpec, Priority, Seed, Tags
+from dropworks.spec.experiment import ExperimentSpec, ObjectiveName, Priority, Seed, Tags
 from dropworks.spec.space import (
     MAX_POINTS,
     Params,
@@ -31,7 +31,6 @@ from dropworks.spec.space import (
     probe_points,
     random_points,
 )
-from dropworks.tasks import METRICS
 from dropworks.validation import NotBoolean, Problem, Section, SpecError, Text, refuse
 
 MAX_SEEDS = 100
@@ -40,10 +39,6 @@ _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 Plan = Sequence[tuple[Point | None, Configuration]]
 _PLUGINS = TypeAdapter(list[Plugin])
-if TYPE_CHECKING:
-    ObjectiveName = str
-else:
-    ObjectiveName = Literal[tuple(f"val_{name}" for name in METRICS)]
 LastEpochs = Annotated[int, Field(ge=1, le=100_000), NotBoolean]
 TargetError = Annotated[float, Field(ge=0, le=1), NotBoolean]
 
@@ -289,6 +284,8 @@ class SweepSpec(Section):
         spec = configuration.spec.model_copy(deep=True)
         spec.name = f"{self.name[:60]}: {label(configuration.params)[:120]} seed={seed}"
         spec.tags, spec.priority, spec.training.seed = self.tags, self.priority, seed
+        if spec.training.keep == "best" and self.objective != DEFAULT_OBJECTIVE:
+            spec.training.monitor = spec.training.monitor or self.objective
         return spec
 
 

@@ -73,9 +73,9 @@ class Metric(Scale):
         """A score for each column of (examples, resamples) weights. NaN where it is undefined."""
         if self.each:
             values = self.each(columns).astype(np.float64)
-            return (
-                values.mean(keepdims=True) if weights is None else values @ weights / weights.sum(0)
-            )
+            if weights is None:
+                return np.asarray(values.mean(keepdims=True))
+            return np.asarray(values @ weights / weights.sum(0))
         assert self.weighted
         with np.errstate(invalid="ignore", divide="ignore"):
             return self.weighted(columns, weights)
@@ -87,6 +87,7 @@ class Metric(Scale):
 
 
 class Task(ABC):
+    name: ClassVar[str]
     metrics: ClassVar[tuple[Metric, ...]]
     """The first is `loss`. In training, the loss that was minimised is recorded in its place."""
     selection: ClassVar[tuple[Metric, ...]]
@@ -95,7 +96,14 @@ class Task(ABC):
     """The target of a row that only fills a batch up."""
 
     @abstractmethod
-    def loss(self, outputs: Tensor, targets: Tensor, *, label_smoothing: float) -> Tensor:
+    def loss(
+        self,
+        outputs: Tensor,
+        targets: Tensor,
+        *,
+        label_smoothing: float,
+        weights: Tensor | None = None,
+    ) -> Tensor:
         """For (M, B, ...) outputs: the mean over the M samples, summed over the B examples."""
 
     @abstractmethod

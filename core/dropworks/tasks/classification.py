@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
+from dropworks.errors import ExperimentError
+from dropworks.messages import counted, suggest
 from dropworks.tasks import class_metrics
 from dropworks.tasks.base import Array, Columns, Metric, Task
 
@@ -105,15 +108,28 @@ BRIER = Metric(
 
 
 class Classification(Task):
+    name = "classification"
     metrics = (LOSS, ERROR, BALANCED_ERROR, F1, MCC, AUC, ECE, BRIER)
     selection = (ERROR, LOSS)
     padding = PADDING
 
-    def loss(self, outputs: Tensor, targets: Tensor, *, label_smoothing: float) -> Tensor:
+    def loss(
+        self,
+        outputs: Tensor,
+        targets: Tensor,
+        *,
+        label_smoothing: float,
+        weights: Tensor | None = None,
+    ) -> Tensor:
         from dropworks.nn import multi_sample_loss
 
         return multi_sample_loss(
-            outputs, targets, reduction="sum", ignore_index=PADDING, label_smoothing=label_smoothing
+            outputs,
+            targets,
+            reduction="sum",
+            ignore_index=PADDING,
+            label_smoothing=label_smoothing,
+            weight=weights,
         )
 
     def columns(self, outputs: Array, targets: Array) -> dict[str, Array]:
@@ -148,6 +164,27 @@ class Classification(Task):
     def trivial_output(self, train_targets: Array, outputs: int) -> Array:
         # A class that training never saw counts as half an example, which keeps the loss finite.
         return np.asarray(np.log(np.maximum(np.bincount(train_targets, minlength=outputs), 0.5)))
+
+
+def class_weights(
+    asked: Literal["balanced"] | dict[str, float] | list[float],
+    classes: Sequence[str],
+    train_counts: Sequence[int],
+) -> Array:
+    """They average 1 over the training examples, so that the learning rate keeps its meaning."""
+    counts = np.array(train_counts)
+    if isinstance(asked, dict):
+        if unknown := [name for name in asked if name not in classes]:
+            message = f"names {unknown[0]!r}, which is not a class: {suggest(unknown[0], classes)}"
+            raise ExperimentError(f"training.class_weights {message}")
+        asked = [asked.get(name, 1.0) for name in classes]
+    weights = (counts > 0) / counts.clip(1) if asked == "balanced" else np.array(asked)
+    if len(weights) != len(classes):
+        raise ExperimentError(
+            f"training.class_weights has {counted(len(weights), 'weight')}, and the data has "
+            f"{len(classes):,} classes: give one for each class, or map their names to weights"
+        )
+    return np.asarray(weights / np.average(weights, weights=counts))
 
 
 class ClassFigures(NamedTuple):

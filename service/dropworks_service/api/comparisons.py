@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query
 from dropworks.comparison.ranking import Question
 from dropworks.comparison.results import Comparison
 from dropworks.objective import DEFAULT_OBJECTIVE, Objective
-from dropworks.spec.sweep import ObjectiveName
+from dropworks.spec.experiment import ObjectiveName
 from dropworks_service import sweeps
 from dropworks_service.api.dependencies import Id, TheService
 from dropworks_service.sweeps import comparisons

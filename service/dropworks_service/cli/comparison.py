@@ -6,7 +6,7 @@ import typer
 
 from dropworks.client import SweepHandle
 from dropworks.comparison import table
-from dropworks.spec.sweep import ObjectiveName
+from dropworks.spec.experiment import ObjectiveName
 from dropworks_service.cli.connection import connect, find
 from dropworks_service.cli.history import Filter
 from dropworks_service.cli.terminal import AsJson, print_json, print_table, say
