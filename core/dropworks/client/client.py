@@ -35,7 +35,8 @@ from dropworks.schemas import (
 )
 from dropworks.settings import DEFAULT_PORT, Settings
 from dropworks.spec import ExperimentSpec, documents
-from dropworks.spec.sweep import ObjectiveName, SweepSpec, is_sweep
+from dropworks.spec.experiment import ObjectiveName
+from dropworks.spec.sweep import SweepSpec, is_sweep
 
 M = TypeVar("M", bound=BaseModel)
 H = TypeVar("H", bound=Handle[Any])

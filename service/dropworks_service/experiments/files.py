@@ -2,6 +2,7 @@
 
 import logging
 
+from dropworks import predictions
 from dropworks.protocol import attempt_folder, experiment_folder
 from dropworks.storage import Storage
 from dropworks_service.database.engine import Database
@@ -12,7 +13,7 @@ logger = logging.getLogger(__name__)
 
 
 def prune(database: Database, storage: Storage, experiment_id: str) -> None:
-    """Delete what finished attempts left, except for the checkpoint and the model.
+    """Delete what finished attempts left, except for the checkpoint, the model and its predictions.
 
     What a failing storage keeps goes at the next pruning of this experiment.
     """
@@ -29,6 +30,7 @@ def _prune(database: Database, storage: Storage, experiment_id: str) -> None:
         storage.delete(experiment_folder(experiment_id))
         return
     needed = {row.checkpoint and row.checkpoint["key"], row.model_key}
+    needed.add(row.model_key and predictions.key_beside(row.model_key))
     for attempt in range(row.attempt if row.lease else row.attempt + 1):
         old = attempt_folder(experiment_id, attempt)
         for key in {f"{old}/{name}" for name in storage.names(old)} - needed:

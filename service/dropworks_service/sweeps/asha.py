@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, update
 
-from dropworks.comparison.statistics import estimate
 from dropworks.comparison.table import plain
 from dropworks.protocol import TrialScore
 from dropworks.schemas import Status
@@ -102,4 +101,5 @@ def _score(
     for run in runs:
         epochs = metrics.last_epochs(connection, run.id, objective.last_epochs, up_to=epoch)
         scores.append(objective.score([each.get(objective.field) for each in epochs]))
-    return estimate([score for score in scores if score is not None]).mean
+    measured = [score for score in scores if score is not None]
+    return math.fsum(measured) / len(measured) if measured else None
