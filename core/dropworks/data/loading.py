@@ -141,6 +141,7 @@ def _prepare(
     found = survey or Survey()
     square = Square(side, source.channels, spec.fit, survey.ranges if survey else None)
     subsets, shape = choose(source, spec, found.undecodable), square.shape
+    origins = {role: (subset.saved_as, subset.rows) for role, subset in subsets.items()}
     summary = summarise(source, subsets, found)
     if subsets["val"] is subsets["test"]:
         del subsets["val"]
@@ -169,6 +170,7 @@ def _prepare(
         fingerprints={
             role: fingerprint(source.classes, digests.get(role, digests["test"])) for role in splits
         },
+        origins=origins,
         summary=summary,
         train=splits["train"],
         val=splits["val"],

@@ -99,6 +99,8 @@ class Data:
     """
     fingerprints: dict[Role, str]
     """For each split, a hash of its examples and of the class names."""
+    origins: dict[Role, tuple[Role, Integers]]
+    """For each split: the saved split that its examples come from, and their rows in that."""
     summary: DataSummary
     train: Split
     val: Split

@@ -48,6 +48,8 @@ class Input(ABC):
     fingerprints: dict[Role, str]
     targets: dict[Role, Tensor]
     """Of each split, on the CPU. The validation split may be empty."""
+    origins: dict[Role, tuple[Role, Integers]]
+    """For each split: the saved split that its examples come from, and their rows in that."""
     preprocessing: Preprocessing
     evaluation_batch_size: int
     """Enough examples to keep the device busy."""

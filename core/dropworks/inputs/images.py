@@ -96,6 +96,7 @@ class Images(Input):
         self.summary, self.preprocessing = data.summary, preprocessing
         self.fingerprint, self.fingerprints = data.fingerprint, data.fingerprints
         self._splits: dict[Role, Split] = {"train": data.train, "val": data.val, "test": data.test}
+        self.origins = data.origins
         self.targets = {role: split.labels for role, split in self._splits.items()}
         self.evaluation_batch_size = _EVALUATION_PIXELS // preprocessing.image_size**2
         self._device, self._flip = device, flip

@@ -77,6 +77,7 @@ class TorchDatasets(Input):
         progress: Progress,
     ) -> None:
         self.summary, self.preprocessing = summarise(source, subsets, Survey()), preprocessing
+        self.origins = {role: (part.saved_as, part.rows) for role, part in subsets.items()}
         self.targets = {role: torch.from_numpy(part.labels) for role, part in subsets.items()}
         self.evaluation_batch_size = _EVALUATION_NUMBERS // math.prod(preprocessing.shape)
         self._examples = {role: examples[part.saved_as] for role, part in subsets.items()}

@@ -1,43 +1,76 @@
-"""The metrics on a held-out split. Each example counts once, whatever the number of workers."""
+"""Predictions on a held-out split. Each example counts once, whatever the number of workers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
+import numpy as np
 import torch
 
-from dropworks.data.examples import Role
+from dropworks import predictions
 from dropworks.inputs import Input
 from dropworks.models.network import Network
 from dropworks.plugins.tracebacks import blaming
+from dropworks.predictions import HeldOut
 from dropworks.spec import ExperimentSpec
+from dropworks.tasks.base import Array
 from dropworks.training.batches import shard_width
 from dropworks.training.workers import WorkerGroup
+
+
+class Evaluation(NamedTuple):
+    scores: dict[str, float | None]
+    """Each metric by its name."""
+    columns: dict[str, Array]
+    """The predictions, in the order of the split."""
 
 
 def evaluate(
     spec: ExperimentSpec,
     network: Network,
     data: Input,
-    role: Role,
+    role: HeldOut,
     workers: WorkerGroup,
     between_batches: Callable[[], None],
-) -> dict[str, float]:
-    """Each metric by its name. All workers call `between_batches` equally often."""
-    metrics, targets = spec.task.metrics, data.targets[role].to(workers.device)
+) -> Evaluation:
+    """All workers get the same result. They call `between_batches` alike, so it may sync them."""
+    task, targets = spec.task, data.targets[role]
     width = shard_width(spec, len(data.targets["train"]), workers.size)
     size, count = max(width, data.evaluation_batch_size), len(targets)
     chunks = [range(start, min(start + size, count)) for start in range(0, count, size)]
     mine = chunks[workers.rank :: workers.size]
-    batches = zip(mine, data.held_out(role, mine), strict=True)
-    totals = torch.zeros(len(metrics), dtype=torch.float64, device=workers.device)
+    batches, outputs = data.held_out(role, mine), []
     plugin_paths = spec.available.paths()
     network.eval()
     for _ in range(0, len(chunks), workers.size):
         between_batches()
         with workers.deferring_errors(), blaming(plugin_paths):
-            if batch := next(batches, None):
-                chunk, outputs = batch[0], network.infer(batch[1])
-                its_targets = targets[chunk.start : chunk.stop]
-                totals += torch.stack([each.total(outputs, its_targets) for each in metrics])
-    workers.sync()
-    workers.sum(totals)
-    return {each.name: total / count for each, total in zip(metrics, totals.tolist(), strict=True)}
+            if (batch := next(batches, None)) is not None:
+                outputs.append(network.infer(batch).detach())
+    with workers.failing_together():
+        exact = [each.to("cpu", torch.promote_types(each.dtype, torch.float32)) for each in outputs]
+    by_rank = workers.gather([each.numpy() for each in exact])
+    in_order = [by_rank[n % workers.size][n // workers.size] for n in range(len(chunks))]
+    with workers.failing_together():
+        columns = task.columns(np.concatenate(in_order), targets.numpy())
+        scores = task.scores(columns)
+        # The loss is summed by torch and by batch, as in training, which fixes its last bits.
+        total, loss = task.metrics[0].total, 0.0
+        assert total
+        for each, its_targets in zip(in_order, targets.split(size), strict=True):
+            loss += total(torch.from_numpy(each), its_targets).item()
+    return Evaluation(scores | {"loss": loss / count}, columns)
+
+
+def predictions_file(
+    spec: ExperimentSpec, data: Input, evaluations: Mapping[HeldOut, Evaluation]
+) -> bytes:
+    classes, train = data.summary.classes, data.targets["train"].numpy()
+    splits, trivial = {}, {}
+    for role, evaluation in evaluations.items():
+        saved_as, rows = data.origins[role]
+        saved_in = np.full(len(rows), predictions.SAVED_SPLITS.index(saved_as))
+        splits[role] = evaluation.columns | {"saved_in": saved_in, "example": rows}
+        trivial[role] = spec.task.trivial_scores(train, data.targets[role].numpy(), len(classes))
+    return predictions.encode(
+        splits, trivial, task=spec.task.name, classes=classes, train_examples=len(train)
+    )

@@ -46,6 +46,8 @@ class Forward:
         """All that the method attached. Their own parameters are trained and checkpointed."""
         self.repeats_inputs = False
         """Whether the samples are folded in at the network's input, in place of its first site."""
+        self.class_weights: Tensor | None = None
+        """(classes,) factors of the examples' losses, on the device."""
         self._workers, self._views = workers, view_count(spec)
         self._samples = spec.dropout.samples
         self._before: dict[nn.Module, nn.Module] = {}
@@ -93,7 +95,9 @@ class Forward:
     def task_loss(self, outputs: Tensor) -> Tensor:
         """For (M, B, ...) outputs: the mean over the samples, summed over the examples."""
         smoothing = self.spec.training.label_smoothing
-        return self.task.loss(outputs, self.targets, label_smoothing=smoothing)
+        return self.task.loss(
+            outputs, self.targets, label_smoothing=smoothing, weights=self.class_weights
+        )
 
     def loss(self, inputs: Tensor, targets: Tensor, scheduled: Tensor) -> Tensor:
         """The method's loss on a batch. Call this, and its backward pass, inside `attached`."""

@@ -1,14 +1,16 @@
 """The training loop."""
 
+import math
 from collections.abc import Callable
 
-from dropworks.data.examples import Role
 from dropworks.inputs import Input
+from dropworks.predictions import HeldOut
 from dropworks.records import EpochMetrics, Summary
 from dropworks.seeds import derive, seed_generators
-from dropworks.tasks import Task
+from dropworks.spec import ExperimentSpec
+from dropworks.tasks import metric_of
 from dropworks.training.batches import Batch, plan_epoch
-from dropworks.training.evaluation import evaluate
+from dropworks.training.evaluation import Evaluation, evaluate
 from dropworks.training.monitor import Monitor
 from dropworks.training.state import State
 from dropworks.training.workers import WorkerGroup
@@ -20,15 +22,18 @@ def fit(
     data: Input,
     workers: WorkerGroup,
     monitor: Monitor,
-) -> Summary:
+) -> tuple[Summary, dict[HeldOut, Evaluation]]:
     """Train from the state's position to the end, and test the kept model. All workers do."""
     spec, network, position = state.spec, state.network, state.position
     training, method = spec.training, spec.dropout
+    evaluations: dict[HeldOut, Evaluation] = {}
+    validates = len(data.targets["val"]) > 0
 
-    def scores(role: Role, split: str) -> dict[str, float]:
+    def scores(role: HeldOut, split: str) -> dict[str, float | None]:
         found = evaluate(spec, network, data, role, workers, monitor.during_evaluation(split))
-        monitor.check_finite(split, found["loss"])
-        return {f"{role}_{name}": value for name, value in found.items()}
+        monitor.check_finite(split, found.scores["loss"] or 0.0)
+        evaluations[role] = found
+        return {f"{role}_{name}": value for name, value in found.scores.items()}
 
     while position.epoch < training.epochs:
         # Train.
@@ -44,9 +49,9 @@ def fit(
 
         # Validate, under the leader's BatchNorm statistics, since those are the exported ones.
         workers.copy_from_leader(network.buffers())
-        validation = scores("val", "validation") if len(data.targets["val"]) else {}
+        validation = scores("val", "validation") if validates else {}
         metrics = _epoch_metrics(state, validation)
-        if training.keep == "best" and _improves(spec.task, metrics, position.best):
+        if training.keep == "best" and _improves(spec, metrics, position.best):
             state.keep_as_best(metrics)
         position.finish_epoch(metrics)
         state.step.totals.zero_()
@@ -57,11 +62,13 @@ def fit(
         network.load_state_dict(state.best_weights)
     kept = position.best or position.last
     assert kept is not None
+    if validates and (kept.epoch < position.epoch or not evaluations):
+        scores("val", "validation")
     test = scores("test", "test") | {"test_examples": len(data.targets["test"])}
-    return Summary.model_validate(kept.model_dump() | test)
+    return Summary.model_validate(kept.model_dump() | test), evaluations
 
 
-def _epoch_metrics(state: State, validation: dict[str, float]) -> EpochMetrics:
+def _epoch_metrics(state: State, validation: dict[str, float | None]) -> EpochMetrics:
     position, so_far, step = state.position, state.position.current, state.step
     totals = zip(step.metrics, step.totals.tolist(), strict=True)
     values: dict[str, float | None] = dict.fromkeys(EpochMetrics.described_values())
@@ -78,8 +85,13 @@ def _epoch_metrics(state: State, validation: dict[str, float]) -> EpochMetrics:
     )
 
 
-def _improves(task: Task, metrics: EpochMetrics, best: EpochMetrics | None) -> bool:
+def _improves(spec: ExperimentSpec, metrics: EpochMetrics, best: EpochMetrics | None) -> bool:
+    monitored = [metric_of(spec.training.monitor)] if spec.training.monitor else []
+
     def costs(epoch: EpochMetrics) -> list[float]:
-        return [each.cost(epoch.values[f"val_{each.name}"] or 0.0) for each in task.selection]
+        """An epoch from an older checkpoint may lack the metric, and then counts as the worst."""
+        ranked = (*monitored, *spec.task.selection)
+        values = ((metric, epoch.values.get(f"val_{metric.name}")) for metric in ranked)
+        return [math.inf if value is None else metric.cost(value) for metric, value in values]
 
     return best is None or costs(metrics) < costs(best)

@@ -7,15 +7,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from dropworks import inputs
+import torch
+
+from dropworks import inputs, predictions
 from dropworks.errors import ExperimentError, Stopped, is_out_of_memory
 from dropworks.export import Classifier
 from dropworks.plugins.tracebacks import blaming
+from dropworks.predictions import Predictions
 from dropworks.records import Checkpoint, Environment, EpochMetrics, Summary
 from dropworks.spec import ExperimentSpec, SpecError
+from dropworks.tasks.classification import class_weights
 from dropworks.training import allocator, batches, devices, memory, preparation, provenance
 from dropworks.training.capture import CapturedStep, should_capture
 from dropworks.training.checkpoints import Checkpoints
+from dropworks.training.evaluation import predictions_file
 from dropworks.training.forward import Forward
 from dropworks.training.loop import fit
 from dropworks.training.monitor import Monitor
@@ -43,6 +48,8 @@ class Result:
     """Where the kept model is in the storage."""
     checkpoint: Checkpoint | None = None
     """The last one."""
+    predictions: Predictions | None = None
+    """The kept model's, on the validation and test splits. None if the run was stopped."""
 
 
 class _Files(NamedTuple):
@@ -132,19 +139,23 @@ def _run(spec: ExperimentSpec, workers: WorkerGroup, files: _Files, observer: Ob
     )
     monitor, summary = Monitor(state, workers, checkpoints, observer), None
     with allocator.reusing_memory(), monitor.saving_at_a_stop():
-        summary = fit(state, take_step, data, workers, monitor)
+        summary, evaluations = fit(state, take_step, data, workers, monitor)
 
     step.drop_gradients()
     model = Classifier(forward.network, spec, data.summary.classes, data.preprocessing).to(device)
-    model_key = None
+    model_key = predicted = None
+    if summary:
+        content = predictions_file(spec, data, evaluations)
+        predicted = Predictions.from_bytes(content)
     if summary and storage:
         model_key = workers.gather(f"{files.folder}/model-{secrets.token_hex(6)}.safetensors")[0]
         with workers.failing_together():
             if workers.is_leader:
                 observer.on_activity("Writing the model")
+                storage.write(predictions.key_beside(model_key), content)
                 storage.write(model_key, model.to_bytes(), progress=observer.on_activity)
     checkpoint = checkpoints.latest or resumed
-    return Result(monitor.epochs, summary, environment, model, model_key, checkpoint)
+    return Result(monitor.epochs, summary, environment, model, model_key, checkpoint, predicted)
 
 
 def _prepare(
@@ -183,4 +194,7 @@ def _prepare(
             "training.keep: best needs validation examples, and the split leaves none: "
             "use last, or raise dataset.validation"
         )
+    if asked := spec.training.class_weights:
+        weights = class_weights(asked, data.summary.classes, data.summary.train_counts)
+        forward.class_weights = torch.tensor(weights, dtype=torch.float32, device=workers.device)
     return forward, data

@@ -45,7 +45,7 @@ class Step:
         # The scaler makes its state in its first `scale`. A worker whose first forward pass fails
         # never gets there, and still has to step with the others.
         self.scaler.scale(torch.zeros((), device=self.device))
-        self.metrics = forward.task.metrics
+        self.metrics = forward.task.training_metrics
         self.totals = torch.zeros(len(self.metrics), dtype=torch.float64, device=self.device)
         """The sum of each metric over this epoch's examples so far, on all workers."""
         self._gradients = self._pool_gradients() if workers.size > 1 else None
@@ -80,7 +80,8 @@ class Step:
                 loss = forward.loss(inputs, batch.targets, scheduled)
             self.scaler.scale(loss / examples).backward()
             assert forward.predictions is not None, "a method's loss should call forward()"
-            others = (each.total(forward.predictions, batch.targets) for each in self.metrics[1:])
+            totals = (each.total for each in self.metrics[1:] if each.total)
+            others = (total(forward.predictions, batch.targets) for total in totals)
             return torch.stack([loss.detach(), *others])
 
     def _autocast(self) -> "torch.autocast | nullcontext[None]":

@@ -198,13 +198,14 @@ def test_only_a_driver_opens_the_drivers_routes(http, service, stage):
     assert http.post(url, headers={"Authorization": f"Bearer {token}"}).status_code == 403
 
 
-def test_the_comparison_reads_at_every_step_and_keeps_the_confirmation_apart(client, stage):
+def test_the_comparison_reads_at_every_step_and_counts_ticked_confirmation_runs(client, stage):
     sweep = client.submit(small_sweep([1, 8, 16], epochs=1, seeds=[0, 1], concurrency=1))
     while stage.step():
         assert sweep.comparison().verdict.outcome == "pending"
     ids = [run.id for run in runs_of(client, sweep)]
     assert len(ids) == 10
-    assert [(row.n, row.standing) for row in client.compare(ids).items] == [(2, "complete")] * 3
+    rows = sorted((row.n, row.standing) for row in client.compare(ids).items)
+    assert rows == [(2, "complete"), (4, "complete"), (4, "complete")]
 
 
 def test_later_trials_get_the_hardware_of_the_first(client, stage):
