@@ -57,11 +57,12 @@ def test_no_file_is_overwritten_and_only_an_unobserved_run_prunes(storage):
     for watcher in watchers:
         train(small(), storage=storage, observer=watcher)
     assert watchers[0].checkpoints[0].epoch == 1
-    assert len(storage.names("run")) == sum(len(watcher.checkpoints) + 1 for watcher in watchers)
+    assert len(storage.names("run")) == sum(len(watcher.checkpoints) + 2 for watcher in watchers)
     alone = train(small(), storage=storage, folder="alone")
     assert [f"alone/{name}" for name in storage.names("alone")] == [
         alone.checkpoint.key,
         alone.model_key,
+        key_beside(alone.model_key),
     ]
 
 

@@ -61,7 +61,7 @@ def test_class_weights_shift_the_answers_and_name_a_class_that_is_missing():
         return (result.predictions.read("test")["predicted"] == 3).sum()
 
     assert threes({"3": 50}) > 2 * threes("balanced")
-    with pytest.raises(ExperimentError, match="training.class_weights names 'cat'"):
+    with pytest.raises(ExperimentError, match="class_weights names 'cat'"):
         threes({"cat": 2})
     with pytest.raises(ExperimentError, match="has 2 weights, and the data has 10 classes"):
         threes([1, 2])
