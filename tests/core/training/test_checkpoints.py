@@ -2,6 +2,7 @@ import pytest
 
 from dropworks import tensorfile
 from dropworks.errors import ExperimentError
+from dropworks.predictions import key_beside
 from dropworks.training import checkpoints, train
 from tests.core.training.runs import Watcher, assert_identical, save_images, small
 
