@@ -38,7 +38,7 @@ def mcc(columns: Columns, weights: Floats | None) -> Floats:
 def ece(columns: Columns, weights: Floats | None) -> Floats:
     """The mean gap between confidence and accuracy, over equally wide bins of the confidence."""
     confidence = columns["confidence"].astype(np.float64)
-    bins = (np.ceil(confidence * CALIBRATION_BINS) - 1).clip(0, CALIBRATION_BINS - 1)
+    bins = (np.arange(1, CALIBRATION_BINS) / CALIBRATION_BINS).searchsorted(confidence)
     gaps = confidence - (columns["predicted"] == columns["label"])
     total = len(gaps) if weights is None else weights.sum(0)
     return np.asarray(np.abs(_sums(bins, CALIBRATION_BINS, weights, gaps)).sum(0) / total)

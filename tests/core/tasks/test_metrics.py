@@ -70,3 +70,9 @@ def test_the_confusion_matrix_and_each_classes_figures():
     wanted = metrics.precision_recall_fscore_support(labels, logits.argmax(1), zero_division=np.nan)
     found = [(c.precision, c.recall, c.f1, c.examples) for c in class_figures(matrix)]
     np.testing.assert_allclose(np.array(found, float).T, wanted)
+
+
+def test_outputs_of_a_diverged_model_give_no_loss_and_raise_nothing():
+    outputs = np.array([[np.nan, 0], [np.inf, 0], [1, 0]])
+    scores = TASK.scores(TASK.columns(outputs, np.array([0, 1, 0])))
+    assert (scores["loss"], scores["ece"]) == (None, None)
