@@ -1,5 +1,6 @@
 """Reading YAML and JSON into plain data, within limits."""
 
+import io
 import json
 import math
 import re
@@ -59,6 +60,14 @@ def parse(content: bytes, *, is_json: bool = False) -> Any:
         language = "JSON" if is_json else "YAML"
         _fail("", f"is not valid {language} in UTF-8: {' '.join(str(error).split())}")
     return _as_json_data(document, (), count(1))
+
+
+def dump(document: Any) -> str:
+    """Plain data as YAML that `parse` reads back, with its keys in their order."""
+    writer, text = YAML(typ="safe", pure=True), io.StringIO()
+    writer.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    writer.dump(document, text)
+    return text.getvalue()
 
 
 def _yaml(content: bytes) -> Any:

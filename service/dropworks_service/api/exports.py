@@ -1,16 +1,14 @@
 """Routes that stream a history, or an experiment's metrics, as a file."""
 
-import csv
-import io
-import json
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
 
+from dropworks import spreadsheets
 from dropworks.nested import value_at
 from dropworks.records import EpochMetrics
 from dropworks.schemas import ExportFormat, ExportQuery, Work
@@ -26,8 +24,6 @@ router = APIRouter()
 _BATCH = streaming.PAGE_ROWS
 _MEDIA_TYPES: dict[ExportFormat, str] = {"csv": "text/csv", "jsonl": "application/jsonl"}
 _FILES: dict[int | str, Any] = {200: {"content": {each: {} for each in _MEDIA_TYPES.values()}}}
-_FORMULA_STARTS = tuple("=+-@\t\r\n\uff1d\uff0b\uff0d\uff20'")
-_BYTE_ORDER_MARK = "\ufeff"  # without it, Excel does not read UTF-8
 
 
 @router.get(
@@ -62,14 +58,14 @@ def export_metrics(service: TheService, id: Id) -> StreamingResponse:
 
     def page_lines(page: Sequence[EpochMetrics]) -> str:
         epochs = (epoch.model_dump() for epoch in page)
-        return _lines([epoch.get(name) for name in names] for epoch in epochs)
+        return spreadsheets.lines([epoch.get(name) for name in names] for epoch in epochs)
 
     lines = map(page_lines, streaming.curve_pages(service, id))
-    return _file(service, f"{id}-metrics", "csv", chain([_header(names)], lines))
+    return _file(service, f"{id}-metrics", "csv", chain([spreadsheets.header(names)], lines))
 
 
 def _export(service: Service, collection: AnyCollection, query: ExportQuery) -> StreamingResponse:
-    table = collection.table
+    table, is_csv = collection.table, query.format == "csv"
     with service.database.read() as connection:
         columns = history.columns(connection, table)
         numbers = array("q", history.matching(connection, table, query))
@@ -79,9 +75,9 @@ def _export(service: Service, collection: AnyCollection, query: ExportQuery) -> 
         with service.database.read() as connection:
             rows = history.numbered(connection, table, list(numbers[start : start + _BATCH]))
             works = collection.present(connection, rows, service.url)
-        return _csv(works, list(columns.values())) if query.format == "csv" else _jsonl(works)
+        return _csv(works, list(columns.values())) if is_csv else _jsonl(works)
 
-    header = [_BYTE_ORDER_MARK + _header(columns)] if query.format == "csv" else []
+    header = [spreadsheets.BYTE_ORDER_MARK + spreadsheets.header(columns)] if is_csv else []
     batches = map(batch, range(0, len(numbers), _BATCH))
     return _file(service, table.__tablename__, query.format, chain(header, batches))
 
@@ -102,23 +98,4 @@ def _jsonl(works: Sequence[Work]) -> str:
 
 def _csv(works: Sequence[Work], columns: Sequence[Sequence[str | int]]) -> str:
     documents = (work.model_dump(mode="json") for work in works)
-    return _lines([_cell(value_at(each, keys)) for keys in columns] for each in documents)
-
-
-def _cell(value: object) -> object:
-    """Text that a spreadsheet would run gets an apostrophe, as does text that starts with one."""
-    if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False)
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
-
-
-def _header(names: Iterable[str]) -> str:
-    text = io.StringIO()
-    csv.writer(text).writerow(map(_cell, names))
-    return text.getvalue()
-
-
-def _lines(rows: Iterable[Iterable[object]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
-    return text.getvalue()
+    return spreadsheets.lines([value_at(each, keys) for keys in columns] for each in documents)
