@@ -73,6 +73,8 @@ else {
   await get(`/${copied}s/${encodeURIComponent(query.get(copied))}`)
     .then((work) => write(work.spec), (error) => fill(byId("problems"), refusal(error)));
 }
+// Anything typed before this point would have been overwritten, or mixed with the first spec.
+text.readOnly = false;
 
 const catalog = async (title, route) =>
   [h("h2", title), pairs((await get(route)).items.map((entry) => [h("code", entry.name), entry.description]))];
