@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.servers import DROPWORKS, small
+from tests.support.servers import DROPWORKS, Server, small, until
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -25,11 +25,15 @@ print(json.dumps([offer.count, os.environ.get("CUDA_VISIBLE_DEVICES"), offer.not
 """
 
 
-def on_machine(gpus, *command, **variables):
+def with_gpus(gpus, environment):
     paths = [str(Path(__file__).with_name("logical_gpu")), os.environ.get("PYTHONPATH")]
-    environment = {k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"}
-    environment |= {"FAKE_GPUS": gpus, "PYTHONPATH": os.pathsep.join(filter(None, paths))}
-    done = subprocess.run(command, env=environment | variables, capture_output=True, text=True)
+    environment = {k: v for k, v in environment.items() if k != "CUDA_VISIBLE_DEVICES"}
+    return environment | {"FAKE_GPUS": gpus, "PYTHONPATH": os.pathsep.join(filter(None, paths))}
+
+
+def on_machine(gpus, *command, **variables):
+    environment = with_gpus(gpus, os.environ) | variables
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done
 
@@ -50,6 +54,14 @@ def test_a_gpu_that_fails_is_hidden_from_ray_and_named():
 
 def test_the_limit_and_the_operators_own_choice_of_gpus_hold():
     assert offer("works works works", limit=1, CUDA_VISIBLE_DEVICES="2,1") == [1, "2", None, 2]
+
+
+def test_a_server_hands_out_no_more_gpus_than_its_setting(tmp_path):
+    server = Server(tmp_path, gpus=1)
+    server.environment = with_gpus("works works", server.environment)
+    with server:
+        until(lambda: server.http.get("/healthz").is_success, timeout=300)
+        assert "and 1 GPU " in until(lambda: server.client.queue().cluster)
 
 
 def test_a_default_run_beside_an_old_card_trains_on_the_cpu_and_says_why(tmp_path):

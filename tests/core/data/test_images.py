@@ -66,6 +66,11 @@ def test_transparency_is_laid_on_white(read):
     assert (read(encoded(np.zeros((6, 6, 4), np.uint8))) == 255).all()
 
 
+def test_avif_is_read(read):
+    found = read(encoded(GREY[:6, :6], "AVIF", quality=100), channels=1)[..., 0]
+    np.testing.assert_allclose(found.astype(int), GREY[:6, :6], atol=2)
+
+
 def test_white_on_transparent_stays_visible(read):
     drawing = np.dstack([np.full((6, 6, 3), 255, np.uint8), GREY[:6, :6]])
     np.testing.assert_array_equal(read(encoded(drawing), channels=1)[..., 0], GREY[:6, :6])
