@@ -41,6 +41,8 @@ def _apart_from_the_users_own(tmp_path_factory):
         del os.environ[name]
     os.environ["DROPWORKS_HOME"] = str(tmp_path_factory.mktemp("home"))
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    # On a busy machine, a runner's threads would spend its CPU time spinning on each other.
+    os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 
 
 @pytest.fixture(scope="session")

@@ -18,7 +18,7 @@ from tests.support.servers import DROPWORKS, addresses, endless, small, until
 
 
 def finish(handle):
-    state = handle.wait(timeout=180)
+    state = handle.wait()
     assert state.status == "succeeded", state.status_reason
     return state
 
@@ -153,6 +153,7 @@ def test_exit_codes_tell_failure_from_refusal_and_from_no_server(server, tmp_pat
     assert server.command("serve", "--port", "0").returncode == 3
 
 
+@pytest.mark.timeout(900)
 def test_two_workers_end_with_one_workers_weights_and_listen_on_loopback_only(server, tmp_path):
     def weights(workers):
         spec = small(

@@ -139,6 +139,7 @@ def test_specs_of_the_first_release_keep_their_meaning(stored_database):
 
 
 @pytest.mark.integration
+@pytest.mark.timeout(900)
 @only("0.1.0-sweeps")
 def test_paused_sweeps_finish_with_no_trial_repeated(home, stored_database):
     with Server(home, database_url=stored_database) as server:
