@@ -68,7 +68,6 @@ byId("examples").append(...Object.entries(EXAMPLES).map(([name, spec]) => h("but
 
 const copied = ["experiment", "sweep"].find((noun) => query.has(noun));
 if (history.state?.draft) write(history.state.draft);
-else if (text.value && !copied) changed(); // typed before this script had loaded
 else if (!copied) write(EXAMPLES[query.get("example")] ?? EXAMPLES["multi-sample"]);
 else {
   await get(`/${copied}s/${encodeURIComponent(query.get(copied))}`)
