@@ -67,7 +67,7 @@ def source_key(sha256: str) -> str:
 
 
 def model_settings(info: ModelInfo) -> dict[str, JsonValue]:
-    found = asdict(info) | {"ratios": list(info.ratios)}
+    found: dict[str, Any] = asdict(info) | {"ratios": list(info.ratios)}
     return {name: found[name] for name in found if name not in ("description", "builder")}
 
 

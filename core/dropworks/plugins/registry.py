@@ -1,6 +1,6 @@
 """The definitions that this process has run, and which of them a spec's name stands for."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -56,7 +56,11 @@ def register(definition: Definition) -> None:
 
 
 def check_name(kind: Kind, name: str) -> None:
-    taken = {"model": catalog.models(), "method": methods.built_in(), "dataset": BUILT_IN_DATASETS}
+    taken: dict[Kind, Container[str]] = {
+        "model": catalog.models(),
+        "method": methods.built_in(),
+        "dataset": BUILT_IN_DATASETS,
+    }
     if name in taken[kind]:
         raise ExperimentError(f"the {kind} {name!r} is built in: give yours another name")
 

@@ -85,7 +85,7 @@ class Forward:
         copies = self.spec.training.batch_repeats * (self._samples if self.repeats_inputs else 1)
         outputs = self._run(torch.cat([inputs] * copies) if copies > 1 else inputs)
         exact = torch.promote_types(outputs.dtype, torch.float32)
-        outputs = outputs.unflatten(0, (-1, len(inputs))).to(exact)
+        outputs = torch.unflatten(outputs, 0, (-1, len(inputs))).to(exact)
         if self.predictions is None:
             self.predictions = outputs.detach().mean(0)
         return outputs

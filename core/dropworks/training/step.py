@@ -27,7 +27,7 @@ class Step:
         self.forward, self.device = forward, workers.device
         self._data, self._workers, self._precision = data, workers, precision
         self._plugin_paths = forward.spec.available.paths()
-        network = forward.network.to(self.device, memory_format=forward.network.memory_format)
+        network = forward.network.to(memory_format=forward.network.memory_format).to(self.device)
         forward.layers.to(self.device)
         named = dict(network.named_parameters()) | forward.method_state()
         self.weights = {
