@@ -68,12 +68,13 @@ byId("examples").append(...Object.entries(EXAMPLES).map(([name, spec]) => h("but
 
 const copied = ["experiment", "sweep"].find((noun) => query.has(noun));
 if (history.state?.draft) write(history.state.draft);
-else if (text.value && !copied) changed(); // typed before this script had loaded
 else if (!copied) write(EXAMPLES[query.get("example")] ?? EXAMPLES["multi-sample"]);
 else {
   await get(`/${copied}s/${encodeURIComponent(query.get(copied))}`)
     .then((work) => write(work.spec), (error) => fill(byId("problems"), refusal(error)));
 }
+// Anything typed before this point would have been overwritten, or mixed with the first spec.
+text.readOnly = false;
 
 const catalog = async (title, route) =>
   [h("h2", title), pairs((await get(route)).items.map((entry) => [h("code", entry.name), entry.description]))];
