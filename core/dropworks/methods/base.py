@@ -1,7 +1,7 @@
 """The interface of a method, and the fields that all methods have."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
@@ -26,6 +26,19 @@ def _ratio_or_auto(value: Any) -> Any:
 
 
 Ratio = Annotated[float, Field(ge=0, lt=1), NotBoolean]
+TRIED_RATIOS = (0.2, 0.5, 0.1, 0.35)
+"""The first two already span the usual range, for a budget that allows no more."""
+
+
+class Entrant(NamedTuple):
+    """A way to use a method, as `dropworks ask` enters it in a comparison."""
+
+    settings: Sequence[Mapping[str, Any]]
+    """Fields of `dropout` by their dotted paths, in the order in which a budget admits them."""
+    name: str = ""
+    """What the plan and `--methods` call it. By default the method's name."""
+    is_baseline: bool = False
+    """Whether it is what one would use anyway, so that the others must beat it."""
 
 
 class Method(Section):
@@ -58,6 +71,11 @@ class Method(Section):
     """For a field, the fields whose defaults follow it. A fork that changes it resets those."""
     overrides: ClassVar[tuple[str, ...]] = ()
     """The common fields that it sets otherwise. They don't carry over from or to other methods."""
+
+    @classmethod
+    def entrants(cls) -> list[Entrant]:
+        """What `dropworks ask` tries of it. By default, several ratios."""
+        return [Entrant([{"ratios": ratio} for ratio in TRIED_RATIOS])]
 
     def layer(self, site: "Site") -> "nn.Module":
         """The layer for a site, which takes and gives its features. By default, dropout."""

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from dropworks.errors import ExperimentError
+from dropworks.methods.base import Entrant, Method
 from dropworks.methods.standard import Standard
 
 if TYPE_CHECKING:
@@ -15,6 +16,11 @@ class DropConnect(Standard):
     """Drops the weights of the Linear after each site. A site without one has ordinary dropout."""
 
     masks_each_example = False
+
+    @classmethod
+    def entrants(cls) -> list[Entrant]:
+        """Only one sample, since each further one costs a mask as large as the weights."""
+        return Method.entrants()
 
     def attach(self, forward: "Forward") -> None:
         from dropworks import nn

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 from pydantic import Field
 
 from dropworks.errors import ExperimentError
-from dropworks.methods.base import Method
+from dropworks.methods.base import Entrant, Method
 from dropworks.models.catalog import ModelInfo
 from dropworks.rho_schedules import ScheduleSpec
 from dropworks.validation import NotBoolean
@@ -39,6 +39,16 @@ class Malicious(Method):
             "schedule.otherwise",
         )
     }
+
+    @classmethod
+    def entrants(cls) -> list[Entrant]:
+        schedules = [
+            ("static", "0.5%"),
+            ("periodic", "2%"),
+            ("static", "2%"),
+            ("forward_annealing", "2%"),
+        ]
+        return [Entrant([{"schedule.kind": kind, "schedule.rho": rho} for kind, rho in schedules])]
 
     @property
     def random_ratios(self) -> list[float]:

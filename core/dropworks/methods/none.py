@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Self
 
 from pydantic import model_validator
 
-from dropworks.methods.base import Method
+from dropworks.methods.base import Entrant, Method
 from dropworks.validation import refuse
 
 if TYPE_CHECKING:
@@ -16,6 +16,10 @@ class NoDropout(Method):
 
     capturable = True
     overrides = ("samples", "ratios", "backbone", "views")
+
+    @classmethod
+    def entrants(cls) -> list[Entrant]:
+        return [Entrant([{}], "no dropout", is_baseline=True)]
 
     @model_validator(mode="after")
     def _check_plain(self) -> Self:
