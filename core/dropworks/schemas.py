@@ -159,6 +159,10 @@ class QueueEntry(Record):
 class Queue(Record):
     cluster: str
     """What the cluster has, in words."""
+    cpus: int = 0
+    """The cluster's cores, as the server last saw them. 0 if it has never reached Ray."""
+    gpus: int = 0
+    """The cluster's GPUs."""
     waiting: int
     """How many experiments wait."""
     items: list[QueueEntry]
@@ -192,6 +196,8 @@ class Dataset(DatasetEntry):
     """What a spec that only names it would read. Null for a plugin's, or before a download."""
     decoded: bool = False
     """Whether its image files were tried. Otherwise `data` counts any that a job will leave out."""
+    image_side: int | None = None
+    """The median longer side of some training images. Only the route for one data set gives it."""
 
 
 class PluginFile(Section):

@@ -80,6 +80,8 @@ def overview(connection: Connection) -> Queue:
     queued = rows.every(connection, ordered.where(IS_QUEUED))
     return Queue(
         cluster=str(seen.capacity),
+        cpus=sum(node.cpus for node in seen.capacity.nodes),
+        gpus=sum(node.gpus for node in seen.capacity.nodes),
         waiting=connection.execute(select(func.count()).where(IS_QUEUED)).scalar_one(),
         items=[entry(row, None) for row in running]
         + [entry(row, position) for position, row in enumerate(queued, 1)],

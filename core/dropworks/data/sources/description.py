@@ -1,8 +1,12 @@
 """Describes a data set for the server, without downloading it or keeping decoded images."""
 
+from contextlib import suppress
 from pathlib import Path
+from statistics import median_low
 
 from dropworks.data.cache import Cache
+from dropworks.data.examples import Arrays, Source
+from dropworks.data.images.decoding import MAX_SIDE, HighDepth, Undecodable, decode
 from dropworks.data.progress import silent
 from dropworks.data.sources import listing
 from dropworks.data.sources.built_in import BUILT_IN_FILES
@@ -11,6 +15,8 @@ from dropworks.data.summary import default_summary, is_quick_to_survey
 from dropworks.data.survey import Survey, cached_survey, count_files
 from dropworks.schemas import Dataset
 from dropworks.storage import Storage
+
+_MEASURED_IMAGES = 9
 
 
 def describe(name: str, data_dir: Path, storage: Storage | None) -> Dataset | None:
@@ -26,4 +32,19 @@ def describe(name: str, data_dir: Path, storage: Storage | None) -> Dataset | No
         survey = Survey()
     elif is_quick_to_survey(source):
         survey = cached_survey(source, located.stamp, Cache(storage, name, silent), silent)
-    return Dataset(**dict(entry), data=default_summary(name, source, survey), decoded=bool(survey))
+    data = default_summary(name, source, survey)
+    return Dataset(**dict(entry), data=data, decoded=bool(survey), image_side=_image_side(source))
+
+
+def _image_side(source: Source) -> int | None:
+    examples, rows = source.splits["train"], source.labelled("train")
+    if isinstance(examples, Arrays):
+        return int(max(examples.pixels.shape[1:3]))
+    sides = []
+    for row, content in examples.scan(rows[:: -(-len(rows) // _MEASURED_IMAGES)], silent):
+        with suppress(Undecodable):
+            image = decode(content, examples.where(row), MAX_SIDE).image
+            sides.append(
+                max(image.colours.shape[:2] if isinstance(image, HighDepth) else image.size)
+            )
+    return median_low(sides) if sides else None
