@@ -11,7 +11,7 @@ _CLASSES_A_LINE = 10
 _SPLITS = {
     "train": "during the epoch's training, as the method measures it.",
     "val": "on the validation split. Null where there is none.",
-    "test": "on the test split.",
+    "test": "on the test split. Null where there is none.",
 }
 
 
@@ -89,7 +89,7 @@ class Summary(EpochMetrics):
     """The kept model: its epoch's metrics, and its result on the test split."""
 
     test_examples: int
-    """The size of the test split."""
+    """The size of the test split. 0 with `dataset.fold: all`, where the test metrics are null."""
 
     @classmethod
     def described_values(cls) -> dict[str, str]:
@@ -124,6 +124,8 @@ class DataSummary(Record):
     """The test examples of each class."""
     left_out: list[LeftOut]
     """What was not used, and why."""
+    pooled: bool = False
+    """Whether the data's own splits were pooled, for cross-validation."""
     integer_range: tuple[float, float] | None = None
     """The values that become 0 and 255, where images hold integers other than bytes."""
     float_range: tuple[float, float] | None = None
@@ -156,6 +158,10 @@ class DataSummary(Record):
             for kind, span in ranges.items()
             if span
         ]
+        if self.pooled:
+            notes.append("The data's own splits were pooled for cross-validation")
+        if not self.test:
+            notes.append("Trained on every example, so there is no validation or test result")
         if untrained := [
             name for name, train, *others in self.by_class() if not train and any(others)
         ]:

@@ -71,7 +71,9 @@ def _read(file: Predictions, metric: Metric, split: HeldOut) -> Columns:
 def _resolution(group: Group, objective: Objective, split: HeldOut) -> float:
     """One example's share of the split, for a metric that counts examples."""
     metric, summaries = objective.metric, [run.summary for run in group.counted if run.summary]
-    if not (metric.is_mean and metric.unit == "fraction" and summaries):
+    if not (
+        metric.is_mean and metric.unit == "fraction" and summaries and summaries[0].test_examples
+    ):
         return 0
     examples = summaries[0].test_examples * group.folds
     if split == "test":

@@ -9,6 +9,8 @@ CROP_FRACTION = 7 / 8
 """A random crop's side as a fraction of the image's: 28 of 32, or 224 of 256, as in the papers."""
 AUTO_VALIDATION = 0.1
 """The fraction of train that is held out when the data has no validation split."""
+FOLD_VALIDATION = 0.25
+"""The fraction of all examples that cross-validation sets aside to validate every fold."""
 
 
 @dataclass(frozen=True)

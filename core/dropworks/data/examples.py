@@ -1,9 +1,9 @@
 """A data set as it is saved: before any subset, split or resizing."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,15 @@ Role = Literal["train", "val", "test"]
 UNLABELLED = -1
 
 
+class Origins(NamedTuple):
+    """Where some examples are saved. A split and a row together identify an example."""
+
+    splits: NDArray[np.str_]
+    rows: Integers
+    files: list[str] | None
+    """Each one's file, where the data set has files for them."""
+
+
 class Examples(ABC):
     """The rows of one saved split."""
 
@@ -33,6 +42,10 @@ class Examples(ABC):
     @abstractmethod
     def where(self, row: int) -> str:
         """How an error message names this row, such as by its file's path."""
+
+    def file(self, row: int) -> str | None:
+        """The path of this row's file within the data set. None for arrays."""
+        return None
 
     def fetch(self, rows: Integers, progress: Progress) -> None:  # noqa: B027
         """Prepare these rows for random access. Call this before `image`."""
@@ -72,6 +85,41 @@ class Arrays(Examples):
 
     def where(self, row: int) -> str:
         return f"{self.origin}, image {row}"
+
+
+class Pool(Examples):
+    """The rows of several saved splits, one split after the other."""
+
+    def __init__(self, splits: Mapping[Role, Examples]) -> None:
+        self.roles, self.parts = list(splits), list(splits.values())
+        self.labels = np.concatenate([part.labels for part in self.parts])
+        self.starts = np.cumsum([0, *(len(part.labels) for part in self.parts[:-1])])
+
+    def locate(self, rows: Integers) -> tuple[Integers, Integers]:
+        """For each row, the index of its part and its row within that."""
+        parts = np.searchsorted(self.starts, rows, "right") - 1
+        return parts, rows - self.starts[parts]
+
+    def part_of(self, row: int) -> tuple[Examples, int]:
+        index = int(np.searchsorted(self.starts, row, "right")) - 1
+        return self.parts[index], row - int(self.starts[index])
+
+    def image(self, row: int) -> bytes | Pixels:
+        part, within = self.part_of(row)
+        return part.image(within)
+
+    def where(self, row: int) -> str:
+        part, within = self.part_of(row)
+        return part.where(within)
+
+    def file(self, row: int) -> str | None:
+        part, within = self.part_of(row)
+        return part.file(within)
+
+    def fetch(self, rows: Integers, progress: Progress) -> None:
+        parts, within = self.locate(rows)
+        for index, part in enumerate(self.parts):
+            part.fetch(within[parts == index], progress)
 
 
 @dataclass(frozen=True)

@@ -24,13 +24,14 @@ from dropworks.data.preparation import Preparation, in_chunks, memory_budget
 from dropworks.data.progress import Progress, throttled
 from dropworks.data.sources.lookup import locate
 from dropworks.data.splits import Data, Split
-from dropworks.data.subsets import choose
+from dropworks.data.subsets import Subset, choose, folded, pooled
 from dropworks.data.summary import all_alike, summarise
 from dropworks.data.survey import Survey, cached_survey
 from dropworks.spec.experiment import DatasetSpec
 from dropworks.storage import Storage
 
-MEMO_ENTRIES = 4
+MEMO_ENTRIES = 8
+"""Each fold of a data set is an entry."""
 _STATISTICS_PIXELS = 2**26
 
 
@@ -70,7 +71,15 @@ def open_dataset(
     progress = throttled(progress)
     side = dataset_info(spec.name).stored_side(image_size, crop=spec.augment.crop)
     found = locate(spec.name, data_dir, storage, progress)
-    key = (spec.name, data_dir, spec.test_limit, _training_choice(spec), side, spec.fit)
+    key: tuple[object, ...] = (
+        spec.name,
+        data_dir,
+        spec.test_limit,
+        _training_choice(spec),
+        spec.folds,
+        spec.fold,
+    )
+    key += (side, spec.fit)
     if known := _memoized(key, found.stamp):
         return OpenDataset(known.channels, len(known.classes), len(known.train), lambda: known)
     source = found.read()
@@ -81,7 +90,7 @@ def open_dataset(
         # Most data sets have only intact 8-bit images, which are decoded in a single pass. Where
         # that pass fails, a survey of all files comes first, and the cache remembers to start so.
         needs_survey_key = short_hash(
-            "irregular", found.stamp, spec.test_limit, _training_choice(spec)
+            "irregular", found.stamp, spec.test_limit, _training_choice(spec), bool(spec.folds)
         )
         if cache.recall(needs_survey_key) is None:
             with suppress(Undecodable):
@@ -140,23 +149,36 @@ def _prepare(
     """Prepare all splits. Without a survey, a bad or high-depth image raises `Undecodable`."""
     found = survey or Survey()
     square = Square(side, source.channels, spec.fit, survey.ranges if survey else None)
-    subsets, shape = choose(source, spec, found.undecodable), square.shape
-    origins = {role: (subset.saved_as, subset.rows) for role, subset in subsets.items()}
-    summary = summarise(source, subsets, found)
-    if subsets["val"] is subsets["test"]:
-        del subsets["val"]
-    count = sum(len(subset.rows) for subset in subsets.values())
-    resident = count * math.prod(shape) <= memory_budget()
     splits: dict[Role, Split] = {}
     digests: dict[Role, str] = {}
-    for role, subset in subsets.items():
-        limits = spec.test_limit if role == "test" else _training_choice(spec)
-        preparation = Preparation(subset, square, cache, f"{role} {limits}", progress)
-        digests[role] = preparation.digest(f"{stamp} {subset.saved_as}")
-        splits[role] = preparation.split(digests[role], resident=resident)
+
+    def prepared(subset: Subset, slot: str, examples_in_all: int) -> tuple[str, Split]:
+        preparation = Preparation(subset, square, cache, slot, progress)
+        digest = preparation.digest(f"{stamp} {subset.saved_as}")
+        resident = examples_in_all * math.prod(square.shape) <= memory_budget()
+        return digest, preparation.split(digest, resident=resident)
+
+    if spec.folds:
+        # All folds take their images from one decoded copy, so each is hashed and decoded once.
+        pool = pooled(source, spec, found.undecodable)
+        subsets = folded(pool, source, spec)
+        slot = f"folds {spec.train_limit} {spec.validation_from}"
+        pool_digest, whole = prepared(pool, slot, len(pool.rows))
+        for role, subset in subsets.items():
+            indices = np.searchsorted(pool.rows, subset.rows)
+            contents = pool_digest.encode() + indices.astype("<i8").tobytes()
+            digests[role], splits[role] = hashlib.sha256(contents).hexdigest(), whole.take(indices)
+    else:
+        subsets = choose(source, spec, found.undecodable)
+        distinct = {role: each for role, each in subsets.items() if each is not subsets["test"]}
+        distinct["test"] = subsets["test"]
+        count = sum(len(subset.rows) for subset in distinct.values())
+        for role, subset in distinct.items():
+            limits = spec.test_limit if role == "test" else _training_choice(spec)
+            digests[role], splits[role] = prepared(subset, f"{role} {limits}", count)
     if _are_identical(splits["train"], progress):
         raise all_alike(source.origin)
-    mean, std = _statistics(splits["train"], shape, progress)
+    mean, std = _statistics(splits["train"], square.shape, progress)
     splits.setdefault("val", splits["test"])
     return Data(
         classes=source.classes,
@@ -170,8 +192,8 @@ def _prepare(
         fingerprints={
             role: fingerprint(source.classes, digests.get(role, digests["test"])) for role in splits
         },
-        origins=origins,
-        summary=summary,
+        origins={role: subsets[role].origins() for role in ("val", "test")},
+        summary=summarise(source, subsets, found),
         train=splits["train"],
         val=splits["val"],
         test=splits["test"],

@@ -3,14 +3,14 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from dropworks.data.catalog import Fit
-from dropworks.data.examples import Integers, Role
+from dropworks.data.examples import Integers, Origins, Role
 from dropworks.data.images import Pixels, ValueRanges
 from dropworks.records import DataSummary
 
@@ -73,6 +73,17 @@ class Split:
         """uint8 (N, side, side, C), or None where they don't fit in memory."""
         return self._images if isinstance(self._images, Tensor) else None
 
+    def take(self, indices: Integers) -> "Split":
+        """The examples at these ascending indices."""
+        if len(indices) == len(self):
+            return self
+        images, index = self._images, torch.from_numpy(indices)
+        if isinstance(images, Tensor):
+            return Split(self.labels[index], images.index_select(0, index))
+        fill = images.fill
+        stream = replace(images, fill=lambda some, out: fill(indices[some], out))
+        return Split(self.labels[index], stream)
+
     def batches(self, indices: Iterable[Tensor]) -> Iterator[Tensor]:
         """uint8 (B, side, side, C) for each tensor of indices. A stream reads `indices` ahead."""
         if isinstance(images := self._images, Tensor):
@@ -99,10 +110,11 @@ class Data:
     """
     fingerprints: dict[Role, str]
     """For each split, a hash of its examples and of the class names."""
-    origins: dict[Role, tuple[Role, Integers]]
-    """For each split: the saved split that its examples come from, and their rows in that."""
+    origins: dict[Role, Origins]
+    """Of the held-out splits."""
     summary: DataSummary
     train: Split
     val: Split
     """May be empty."""
     test: Split
+    """Empty only with `fold: all`."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dropworks.data.examples import Role, Source
+from dropworks.data.examples import Pool, Role, Source
 from dropworks.data.subsets import Subset, choose
 from dropworks.data.survey import Survey, count_files
 from dropworks.errors import DataError
@@ -22,6 +22,8 @@ def summarise(source: Source, subsets: dict[Role, Subset], survey: Survey) -> Da
         for role in ("train", "val", "test")
     )
     ranges = source.ranges or survey.ranges
+    pooled = isinstance(subsets["train"].examples, Pool)
+    unused = () if pooled else _unused(source, subsets)
     return DataSummary(
         classes=source.classes,
         train=sum(train),
@@ -30,7 +32,8 @@ def summarise(source: Source, subsets: dict[Role, Subset], survey: Survey) -> Da
         train_counts=train,
         val_counts=val,
         test_counts=test,
-        left_out=[*source.left_out, *_unused(source, subsets), *_undecodable(source, survey)],
+        left_out=[*source.left_out, *unused, *_undecodable(source, survey)],
+        pooled=pooled,
         integer_range=ranges.integers,
         float_range=ranges.floats,
     )

@@ -10,7 +10,7 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 
-from dropworks.data.examples import Integers, Role
+from dropworks.data.examples import Integers, Origins, Role
 from dropworks.data.images import Pixels
 from dropworks.models.network import Blueprint, Network
 from dropworks.records import DataSummary
@@ -47,9 +47,9 @@ class Input(ABC):
     """A hash of the examples and of how they are split."""
     fingerprints: dict[Role, str]
     targets: dict[Role, Tensor]
-    """Of each split, on the CPU. The validation split may be empty."""
-    origins: dict[Role, tuple[Role, Integers]]
-    """For each split: the saved split that its examples come from, and their rows in that."""
+    """Of each split, on the CPU. The held-out splits may be empty."""
+    origins: dict[Role, Origins]
+    """Of the held-out splits."""
     preprocessing: Preprocessing
     evaluation_batch_size: int
     """Enough examples to keep the device busy."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, Subset, TensorDataset
 
-from dropworks.data.examples import Examples, Integers, Role, Source
+from dropworks.data.examples import Examples, Integers, Pool, Role, Source
 from dropworks.data.progress import Progress
 from dropworks.errors import DataError
 from dropworks.seeds import derive, seed_generators
@@ -107,6 +107,19 @@ class SeededExamples(Examples, Dataset[Tensor]):
             if all(label(row) == listed[row] for row in rows):
                 return listed.astype(np.int64)
         return np.array([label(row) for row in range(count)], np.int64)
+
+
+class PooledExamples(SeededExamples):
+    """Several of the user's Datasets as one. Each example keeps its own Dataset's transforms."""
+
+    def __init__(self, pool: Pool, splits: Mapping[Role, SeededExamples]) -> None:
+        self._pool, self._parts = pool, [splits[role] for role in pool.roles]
+        self.name, self.first, self.labels = "the pooled splits", splits["train"].first, pool.labels
+
+    def __getitem__(self, key: tuple[int, int]) -> Tensor:
+        row, seed = key
+        [part], [within] = self._pool.locate(np.array([row]))
+        return self._parts[int(part)][int(within), seed]
 
 
 def fixed_seed(row: int) -> int:

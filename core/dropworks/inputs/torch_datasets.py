@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dropworks.data.examples import Integers, Role, Source
+from dropworks.data.examples import Integers, Pool, Role, Source
 from dropworks.data.loading import fingerprint
 from dropworks.data.preparation import memory_budget
 from dropworks.data.progress import Progress, throttled
@@ -19,7 +19,7 @@ from dropworks.data.summary import summarise
 from dropworks.data.survey import Survey
 from dropworks.errors import ExperimentError
 from dropworks.inputs.base import Input, Outline, Preprocessing, Transform, to_device
-from dropworks.inputs.dataset_reading import SeededExamples, fixed_seed, read_splits
+from dropworks.inputs.dataset_reading import PooledExamples, SeededExamples, fixed_seed, read_splits
 from dropworks.models.network import Blueprint, Network
 from dropworks.seeds import derive, seed_generators
 from dropworks.spec.experiment import ExperimentSpec, ModelSpec
@@ -77,10 +77,12 @@ class TorchDatasets(Input):
         progress: Progress,
     ) -> None:
         self.summary, self.preprocessing = summarise(source, subsets, Survey()), preprocessing
-        self.origins = {role: (part.saved_as, part.rows) for role, part in subsets.items()}
+        self.origins = {role: subsets[role].origins() for role in ("val", "test")}
         self.targets = {role: torch.from_numpy(part.labels) for role, part in subsets.items()}
         self.evaluation_batch_size = _EVALUATION_NUMBERS // math.prod(preprocessing.shape)
         self._examples = {role: examples[part.saved_as] for role, part in subsets.items()}
+        if isinstance(pool := subsets["train"].examples, Pool):
+            self._examples = dict.fromkeys(subsets, PooledExamples(pool, examples))
         self._rows = {role: part.rows for role, part in subsets.items()}
         self._transform, self._device = preprocessing.transform(), device
         # On the CPU, reading processes would take their cores from the training step.

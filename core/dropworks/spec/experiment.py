@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from dropworks.data.catalog import AUTO_VALIDATION, BUILT_IN, Fit, dataset_info
+from dropworks.data.catalog import AUTO_VALIDATION, BUILT_IN, FOLD_VALIDATION, Fit, dataset_info
 from dropworks.messages import suggest
 from dropworks.methods import Method
 from dropworks.models.catalog import TIMM_PREFIX, ModelInfo, models
@@ -47,6 +47,12 @@ def _validation(value: Any) -> Any:
     if value in ("test", "auto") or (type(value) in (int, float) and 0 <= value < 1):
         return value
     raise ValueError('should be a fraction from 0 to below 1, "test" or "auto"')
+
+
+def _fold(value: Any) -> Any:
+    if value in (None, "all") or (type(value) is int and value >= 0):
+        return value
+    raise ValueError('should be a fold\'s number, counted from 0, or "all"')
 
 
 def _class_weights(value: Any) -> Any:
@@ -98,12 +104,33 @@ class DatasetSpec(Section):
     """The share held out of train; "test"; or "auto": the data's own split, or else 0.1."""
     validation_from: Literal["subset", "all"] = "subset"
     """With train_limit: hold the share out of the subset, or out of all of train before it."""
+    folds: Annotated[int, Field(ge=2, le=100), NotBoolean] | None = None
+    """Cross-validate: pool the data's splits, set a quarter aside to validate, fold the rest."""
+    fold: Annotated[int | Literal["all"] | None, BeforeValidator(_fold)] = None
+    """With folds, the one to test on, 0 by default. "all" trains on every example, untested."""
     fit: Fit = "pad"
     """How an image becomes square. By default pad, which keeps all of it; crop if built in."""
     image_size: Annotated[int, Field(ge=1, le=1024), NotBoolean] | None = None
     """The side of the model's input, after the crop. By default the data's, or the model's."""
     augment: AugmentSpec = Field(default_factory=AugmentSpec)
     """Random changes to the training images. The defaults follow the data set."""
+
+    @model_validator(mode="after")
+    def _resolve_folds(self) -> Self:
+        if self.folds is None:
+            self._only_for("dataset.folds", "fold")
+            return self
+        self._default(fold=0)
+        if isinstance(self.fold, int) and self.fold >= self.folds:
+            refuse("fold", self.fold, f'should be from 0 to {self.folds - 1}, or "all"')
+        if self.validation == "test":
+            refuse("validation", "test", "should be a fraction with dataset.folds, or left out")
+        if self.validation == "auto":
+            self.validation = FOLD_VALIDATION
+        if self.test_limit:
+            message = "has no effect with dataset.folds, where train_limit limits all examples"
+            refuse("test_limit", self.test_limit, f"{message}: leave it out", inert=True)
+        return self
 
     def data_size(self, model: ModelInfo) -> int | None:
         """The input size that needs the least resizing of the data. None if image sizes vary."""
@@ -281,6 +308,9 @@ class ExperimentSpec(Section):
         self.dropout.resolve(model, flip=flip, epochs=self.training.epochs, frozen=frozen)
         self.optimizer.resolve(model, pretrained=pretrained, frozen=frozen)
         self._default(name=f"{self.model.name}-{self.dataset.name}-{self.dropout.method}"[:200])
+        if self.training.keep == "best" and self.dataset.fold == "all":
+            message = "has no effect with dataset.fold: all, which leaves nothing to validate on"
+            refuse("training.keep", "best", f"{message}: leave it out", inert=True)
         if self.training.keep == "best" and self.dataset.validation in ("test", 0):
             message = "needs a validation split apart from the test split: use last, or a fraction"
             refuse("training.keep", "best", message)

@@ -67,9 +67,9 @@ def predictions_file(
     classes, train = data.summary.classes, data.targets["train"].numpy()
     splits, trivial = {}, {}
     for role, evaluation in evaluations.items():
-        saved_as, rows = data.origins[role]
-        saved_in = np.full(len(rows), predictions.SAVED_SPLITS.index(saved_as))
-        splits[role] = evaluation.columns | {"saved_in": saved_in, "example": rows}
+        origins = data.origins[role]
+        saved_in = (origins.splits[:, None] == predictions.SAVED_SPLITS).argmax(1)
+        splits[role] = evaluation.columns | {"saved_in": saved_in, "example": origins.rows}
         trivial[role] = spec.task.trivial_scores(train, data.targets[role].numpy(), len(classes))
     return predictions.encode(
         splits, trivial, task=spec.task.name, classes=classes, train_examples=len(train)

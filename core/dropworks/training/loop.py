@@ -64,8 +64,10 @@ def fit(
     assert kept is not None
     if validates and (kept.epoch < position.epoch or not evaluations):
         scores("val", "validation")
-    test = scores("test", "test") | {"test_examples": len(data.targets["test"])}
-    return Summary.model_validate(kept.model_dump() | test), evaluations
+    values = dict.fromkeys(Summary.described_values()) | kept.model_dump()
+    if tested := len(data.targets["test"]):
+        values |= scores("test", "test")
+    return Summary.model_validate(values | {"test_examples": tested}), evaluations
 
 
 def _epoch_metrics(state: State, validation: dict[str, float | None]) -> EpochMetrics:

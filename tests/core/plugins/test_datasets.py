@@ -126,3 +126,23 @@ def test_an_error_in_a_transform_gives_the_users_traceback(photos):
     dropworks.dataset(name="photos")(lambda: {"train": photos})
     with pytest.raises(PluginError, match=r"(?s)in broken.*no such colour"):
         train(on("photos"))
+
+
+def test_folds_pool_the_splits_of_a_plugin():
+    splits = {
+        "train": TensorDataset(POINTS[::2], LABELS[::2]),
+        "test": TensorDataset(POINTS[1::2], LABELS[1::2]),
+    }
+    dropworks.dataset(name="points")(lambda: splits)
+    spec = on("points")
+    fold, final = (
+        train(spec | {"dataset": {"name": "points", "folds": 3, "fold": fold}})
+        for fold in (2, "all")
+    )
+    test = fold.predictions.read("test")
+    rows = 2 * test["example"] + (test["saved_in"] == 2)
+    assert (len(rows), {*test["saved_in"]}) == (10, {0, 2})
+    with torch.no_grad():
+        expected = fold.model(POINTS[rows.astype(int)]).softmax(1)
+    np.testing.assert_allclose(test["probabilities"], expected, atol=1e-5)
+    assert (final.predictions.header.train_examples, final.summary.test_error) == (40, None)

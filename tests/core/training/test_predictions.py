@@ -9,7 +9,7 @@ from dropworks.errors import ExperimentError
 from dropworks.predictions import Predictions, key_beside
 from dropworks.storage import Storage
 from dropworks.training import train
-from tests.core.training.runs import small
+from tests.core.training.runs import save_images, small
 
 
 def assert_scores_are_scikit_learns(result):
@@ -65,3 +65,23 @@ def test_class_weights_shift_the_answers_and_name_a_class_that_is_missing():
         threes({"cat": 2})
     with pytest.raises(ExperimentError, match="has 2 weights, and the data has 10 classes"):
         threes([1, 2])
+
+
+def test_folds_predict_each_example_once_and_the_final_fit_reports_nothing_held_out(tmp_path):
+    save_images(tmp_path / "x.npz", train=24, val=12, test=12)
+
+    def run(fold):
+        dataset = {"name": "x", "folds": 3, "fold": fold, "image_size": 7}
+        spec = {"dataset": dataset, "model": {"name": "mlp"}, "training": {"epochs": 1}}
+        return train(spec, data_dir=tmp_path)
+
+    folds, final = [run(fold) for fold in range(3)], run("all")
+    columns = [folds[0].predictions.read("val"), *(each.predictions.read("test") for each in folds)]
+    held_out = [one for c in columns for one in zip(c["saved_in"], c["example"], strict=True)]
+    assert len(held_out) == len(set(held_out)) == 48
+    assert len({each.environment.val_fingerprint for each in folds}) == 1
+    measured = {name for name, value in final.summary.values.items() if value is not None}
+    assert measured == {"train_loss", "train_error"}
+    assert (final.summary.test_error, final.summary.test_examples) == (None, 0)
+    assert final.predictions.header.train_examples == 48
+    assert not final.predictions.header.splits

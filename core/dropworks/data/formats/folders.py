@@ -34,6 +34,9 @@ class Files(Examples):
     def where(self, row: int) -> str:
         return self._tree.where(self._names[row])
 
+    def file(self, row: int) -> str:
+        return self._names[row]
+
 
 class _Directory:
     """The images at and below one folder, whose path is `prefix`."""

@@ -72,6 +72,9 @@ class Rows(Examples):
         shard = self._shard_of(row)
         return f"{self._tree.where(self._shards[shard].name)}, row {row - self._first_rows[shard]}"
 
+    def file(self, row: int) -> str:
+        return self._shards[self._shard_of(row)].name
+
     def fetch(self, rows: Integers, progress: Progress) -> None:
         missing = rows[self._extents[rows, 0] < 0]
         for row, content in self._read(missing, progress, low_memory=False):
