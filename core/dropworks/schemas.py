@@ -4,7 +4,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, Generic, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from dropworks.plugins.description import MAX_PLUGINS, Plugin
 from dropworks.records import DataSummary, Environment, Record, Summary
@@ -13,6 +13,7 @@ from dropworks.validation import Problem, Section
 API = "/api/v1"
 MAX_PAGE_SIZE = 1000
 ExportFormat = Literal["csv", "jsonl"]
+PhaseName = Literal["pilot", "search", "race", "confirmation", "final fit", "verdict"]
 T = TypeVar("T")
 
 
@@ -119,7 +120,49 @@ class Experiment(Work):
     """What it read, known once its data is loaded."""
 
 
+class SweepPhase(Record):
+    name: PhaseName
+    """What the sweep is busy with. The last phase is the verdict."""
+    number: int | None
+    """The round of the race, or the look of a confirmation that has several, counted from 1."""
+
+    def __str__(self) -> str:
+        if self.number is None:
+            return self.name
+        return f"{'round' if self.name == 'race' else 'look'} {self.number} of the {self.name}"
+
+
+class Recommendation(Record):
+    """What to use."""
+
+    label: str
+    """The configuration's label."""
+    params: dict[str, JsonValue]
+    """What sets it apart from the others, by dotted path."""
+    experiment_id: str | None
+    """Its final fit, or its run that does best on validation. Null for a user's own results."""
+
+
+class SweepVerdict(Record):
+    """The gist of a finished sweep's comparison."""
+
+    outcome: Literal[
+        "better", "worse", "equivalent", "not_distinguishable", "descriptive", "undecided"
+    ]
+    """How the best challenger compares with the baseline."""
+    sentence: str
+    """The answer in plain words."""
+    recommended: Recommendation | None
+    """What the sentence says to use. Null if the outcome is undecided."""
+
+
 class Sweep(Work):
+    phase: SweepPhase
+    """How far it has come."""
+    epochs: int | None
+    """The length that its pilot chose. Null until then, and without `epochs: auto`."""
+    verdict: SweepVerdict | None
+    """Null until it has succeeded, and for a sweep that release 0.1.0 finished."""
     configurations: int
     """How many it has or plans, with the baseline."""
     configurations_ended: int

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from dropworks.records import Record
+from dropworks.schemas import Recommendation
 from dropworks.spec.space import Params
 from dropworks.tasks.base import Direction, Scale, Unit
 
@@ -147,17 +148,6 @@ class Confirmation(Record):
     """The challenger's runs, then the baseline's."""
     earlier: int = 0
     """How many confirmations of this sweep have used the same test split before."""
-
-
-class Recommendation(Record):
-    """What to use."""
-
-    label: str
-    """The configuration's label."""
-    params: Params
-    """What sets it apart from the others, by dotted path."""
-    experiment_id: str | None
-    """Its run whose model does best on validation. Null for results from a user's own loop."""
 
 
 class Remedy(Record):

@@ -8,13 +8,13 @@ from dropworks.comparison.results import (
     Difference,
     Estimate,
     Mismatch,
-    Recommendation,
     Remedy,
     Row,
     Verdict,
 )
 from dropworks.comparison.statistics import ALPHA
 from dropworks.messages import counted
+from dropworks.schemas import Recommendation
 from dropworks.tasks.base import Scale
 
 _RELATIONS = {

@@ -22,7 +22,7 @@ def parse_sweep(document: Any, plugins: Iterable[Plugin]) -> SweepSpec:
     if isinstance(document, Mapping) and "base" in document:
         document = {**document, "base": _listing(document["base"], plugins)}
     sweep = SweepSpec.parse(document)
-    written = sweep.model_dump(mode="json", include={"space", "baseline"})
+    written = sweep.model_dump(mode="json", include={"space", "baseline", "configurations"})
     words = {*_strings(written), *_strings(_listing(sweep.base, []))}
     sweep.base = _listing(sweep.base, [each for each in plugins if each.name in words])
     return sweep

@@ -8,7 +8,6 @@ from dropworks.comparison.ranking import Question
 from dropworks.comparison.results import Comparison
 from dropworks.objective import DEFAULT_OBJECTIVE, Objective
 from dropworks.spec.experiment import ObjectiveName
-from dropworks_service import sweeps
 from dropworks_service.api.dependencies import Id, TheService
 from dropworks_service.sweeps import comparisons
 
@@ -28,9 +27,9 @@ def compare_sweep(
     service: TheService, id: Id, target_error: Target = None, curves: WithCurves = False
 ) -> Comparison:
     """Its configurations so far, best first, and its verdict once it has ended."""
-    with service.database.read() as connection:
-        sweep = sweeps.get(connection, id)
-        return comparisons.of_sweep(connection, sweep, target_error=target_error, curves=curves)
+    return comparisons.of_sweep(
+        service.database, service.storage, id, target_error=target_error, curves=curves
+    )
 
 
 @router.get("/comparison")
@@ -49,5 +48,4 @@ def compare_experiments(
 ) -> Comparison:
     """Any experiments, grouped by their specs apart from seed, name, tags and priority."""
     question = Question(Objective(objective, last_epochs), target_error, curves)
-    with service.database.read() as connection:
-        return comparisons.of_experiments(connection, experiment, question)
+    return comparisons.of_experiments(service.database, service.storage, experiment, question)

@@ -124,4 +124,4 @@ async def conclude(service: TheService, sweep_id: SweepId) -> bool:
     await run_in_threadpool(close)
     if not await _long_poll(service, lambda at: progress.is_over(at, _active(at, sweep_id))):
         return False
-    return await run_in_threadpool(progress.finish, service.database, sweep_id)
+    return await run_in_threadpool(progress.finish, service.database, service.storage, sweep_id)

@@ -1,11 +1,12 @@
 """Routes for sweeps."""
 
+from collections.abc import Iterable
 from typing import Annotated
 
 from fastapi import APIRouter, Query
 
 from dropworks.schemas import HistoryQuery, Page, Status, Sweep
-from dropworks.spec import SpecError
+from dropworks.spec import ExperimentSpec, SpecError
 from dropworks.spec.configuration import within
 from dropworks.spec.sweep import Plan, SweepSpec
 from dropworks.spec.versions import parse_sweep
@@ -37,8 +38,11 @@ def submit_sweep(service: TheService, submission: TheSubmission) -> Sweep:
 
 def _check_datasets(service: Service, spec: SweepSpec, plan: Plan) -> None:
     """Refuse an unknown data set, at the place in the sweep that names it."""
-    baseline, *others = sweeps.possible_specs(spec, plan, "dataset")
-    parts = ("baseline", spec.baseline, [baseline]), ("space", spec.space, others)
+    listed, changes = spec.listed_configurations(), spec.baseline_changes | spec.listed_changes
+    parts: list[tuple[str, Iterable[str], list[ExperimentSpec]]] = [
+        *((origin, changes[origin], [each.spec]) for origin, each in listed.items()),
+        ("space", spec.space, sweeps.possible_specs(spec, plan, "dataset")),
+    ]
     for part, paths, specs in parts:
         try:
             datasets.check_named(service, specs)

@@ -29,7 +29,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, MappedAsDataclass, mapped_co
 
 from dropworks.nested import value_at
 from dropworks.protocol import JobKind
-from dropworks.schemas import Status
+from dropworks.schemas import PhaseName, Status
 
 metadata = MetaData(
     naming_convention={
@@ -43,7 +43,9 @@ metadata = MetaData(
 
 Document = dict[str, Any]
 Nodes = list[dict[str, int]]
-Role = Literal["baseline", "search", "confirmation"]
+Role = Literal["pilot", "baseline", "search", "confirmation", "final fit"]
+SEARCHED: tuple[Role, ...] = ("baseline", "search")
+"""The roles of the trials that are ranked."""
 Phase = Literal["planned", "open", "ended"]
 
 _JSON = JSON(none_as_null=True).with_variant(JSONB(none_as_null=True), "postgresql")
@@ -71,6 +73,7 @@ class Row(MappedAsDataclass, DeclarativeBase, kw_only=True):
         Status: _StatusText,
         Document: _JSON,
         Nodes: _JSON,
+        list[int]: _JSON,
     }
 
 
@@ -108,11 +111,28 @@ class SweepRow(WorkRow):
     """The cluster's nodes when it was submitted."""
     last_followed_trial: Mapped[int] = mapped_column(insert_default=0)
     """The number of the last trial that Tune has taken up."""
-    search_ended: Mapped[bool] = mapped_column(insert_default=False)
+    phase: Mapped[PhaseName] = mapped_column(server_default="search")
+    phase_number: Mapped[int | None]
+    """The round of the race, or the look of the confirmation."""
+    epochs: Mapped[int | None]
+    """The length that its pilot chose."""
+    epochs_note: Mapped[str | None]
+    """Why that length may be too short, if it may."""
+    baseline_trial: Mapped[int] = mapped_column(server_default="0")
+    """The number of the baseline's trial: of the first candidate, until the search has chosen."""
+    extension: Mapped[int] = mapped_column(server_default="0")
+    """How many of its confirmations came before the present one."""
+    verdict: Mapped[Document | None]
+    """A `dropworks.schemas.SweepVerdict`, once it has succeeded."""
     deleted: Mapped[bool] = mapped_column(server_default=false())
     """Hides it while its experiments are being removed."""
     paused_at: Mapped[float | None]
     paused_seconds: Mapped[float] = mapped_column(insert_default=0)
+
+    @property
+    def search_ended(self) -> bool:
+        """Whether its baseline and challenger are fixed."""
+        return self.phase not in ("pilot", "search", "race")
 
 
 class TrialRow(Row):
@@ -130,6 +150,8 @@ class TrialRow(Row):
     params: Mapped[Document]
     spec: Mapped[Document]
     key: Mapped[str]
+    seeds: Mapped[list[int] | None]
+    """The seeds that it is to run on. Null for those that the sweep's spec gives its role."""
     judged_epoch: Mapped[int] = mapped_column(insert_default=0)
     """The last rung at which ASHA judged it."""
     score: Mapped[float | None]

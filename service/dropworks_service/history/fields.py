@@ -33,7 +33,10 @@ class Kind(StrEnum):
 _KINDS = {"integer": Kind.NUMBER, "number": Kind.NUMBER, "boolean": Kind.BOOLEAN}
 ANY_KIND = Kind.NUMBER, Kind.TEXT, Kind.BOOLEAN
 _ANY_KEY = "*"
-_EXPORTED_WHOLE = "environment.versions", "spec.plugins", "spec.base", "spec.space", "spec.baseline"
+_EXPORTED_WHOLE = (
+    "environment.versions",
+    *(f"spec.{name}" for name in ("plugins", "base", "space", "configurations", "baseline")),
+)
 
 
 @dataclass(frozen=True)

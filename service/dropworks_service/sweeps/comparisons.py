@@ -13,52 +13,71 @@ from dropworks.comparison.runs import COLUMNS, Group, Run
 from dropworks.records import Environment
 from dropworks.spec import ExperimentSpec
 from dropworks.spec.sweep import SweepSpec
+from dropworks.storage import Storage
 from dropworks_service.database import metrics, rows
-from dropworks_service.database.tables import ExperimentRow, SweepRow, TrialRow
+from dropworks_service.database.engine import Database
+from dropworks_service.database.tables import SEARCHED, ExperimentRow, SweepRow, TrialRow
 from dropworks_service.errors import NotFound
 from dropworks_service.queue import states
+from dropworks_service.sweeps.prediction_files import PredictionFiles
 
 
-def of_experiments(connection: Connection, ids: Sequence[str], question: Question) -> Comparison:
+def of_experiments(
+    database: Database, storage: Storage, ids: Sequence[str], question: Question
+) -> Comparison:
     """The first experiment's configuration is the baseline."""
-    by_id = {row.id: row for row in _experiments(connection, ExperimentRow.id.in_(ids))}
-    if missing := [id for id in ids if id not in by_id]:
-        raise NotFound(f"There is no experiment {missing[0]!r}.")
-    runs = [_run(connection, by_id[id]) for id in dict.fromkeys(ids)]
+    files = PredictionFiles(storage)
+    with database.read() as connection:
+        by_id = {row.id: row for row in _experiments(connection, ExperimentRow.id.in_(ids))}
+        if missing := [id for id in ids if id not in by_id]:
+            raise NotFound(f"There is no experiment {missing[0]!r}.")
+        runs = [_run(connection, by_id[id], files) for id in dict.fromkeys(ids)]
     return compare(group_runs(runs), question)
 
 
 def of_sweep(
-    connection: Connection,
-    sweep: SweepRow,
+    database: Database,
+    storage: Storage,
+    sweep_id: str,
     *,
     target_error: float | None = None,
     curves: bool = False,
     final: bool = False,
 ) -> Comparison:
     """With `final`, a sweep that is about to end is taken as ended."""
-    spec = SweepSpec.model_validate(sweep.spec)
-    begun = (TrialRow.phase != "planned") | (TrialRow.role == "confirmation")
-    query = select(TrialRow).where(TrialRow.sweep_id == sweep.id, begun)
-    trials = rows.every(connection, query.order_by(TrialRow.number))
-    searched = groups(connection, spec, [row for row in trials if row.role != "confirmation"])
-    fresh = groups(connection, spec, [row for row in trials if row.role == "confirmation"])
+    files = PredictionFiles(storage)
+    with database.read() as connection:
+        sweep = states.get(connection, SweepRow, sweep_id)
+        spec = SweepSpec.model_validate(sweep.spec)
+        begun = (TrialRow.phase != "planned") | (TrialRow.role == "confirmation")
+        query = select(TrialRow).where(TrialRow.sweep_id == sweep.id, begun)
+        trials = rows.every(connection, query.order_by(TrialRow.number))
+        searched = groups(connection, spec, [t for t in trials if t.role in SEARCHED], files=files)
+        fresh = groups(connection, spec, [t for t in trials if t.role == "confirmation"], files=files)
     target = spec.target_error if target_error is None else target_error
     return compare(
         searched,
-        Question(spec.scoring, target, curves),
+        Question(spec.scoring, target, curves, spec.margin),
         confirmation=(fresh[0], fresh[1]) if fresh else None,
         pending=bool(states.TRANSITIONS[sweep.status]) and not final,
     )
 
 
 def groups(
-    connection: Connection, spec: SweepSpec, trials: Sequence[TrialRow], *, ends_only: bool = False
+    connection: Connection,
+    spec: SweepSpec,
+    trials: Sequence[TrialRow],
+    *,
+    ends_only: bool = False,
+    files: PredictionFiles | None = None,
 ) -> list[Group]:
-    """The runs of these trials. With `ends_only`, just the epochs that their scores need."""
-    runs = defaultdict(list)
+    """The runs of these trials. With `ends_only`, just the epochs that their scores need.
+
+    With `files` they have their predictions, which are read later, once the transaction has ended.
+    """
+    runs, last_epochs = defaultdict(list), spec.last_epochs if ends_only else None
     for row in _experiments(connection, ExperimentRow.trial_id.in_([row.id for row in trials])):
-        runs[row.trial_id].append(_run(connection, row, spec.last_epochs if ends_only else None))
+        runs[row.trial_id].append(_run(connection, row, files, last_epochs))
     return [Group(row.params, runs[row.id], [run.seed for run in runs[row.id]]) for row in trials]
 
 
@@ -66,7 +85,12 @@ def _experiments(connection: Connection, which: ColumnElement[bool]) -> Sequence
     return rows.every(connection, select(ExperimentRow).where(which).order_by(ExperimentRow.number))
 
 
-def _run(connection: Connection, row: ExperimentRow, last_epochs: int | None = None) -> Run:
+def _run(
+    connection: Connection,
+    row: ExperimentRow,
+    files: PredictionFiles | None,
+    last_epochs: int | None = None,
+) -> Run:
     epochs = metrics.last_epochs(connection, row.id, last_epochs)
     history = np.array([[epoch.get(name, np.nan) for name in COLUMNS] for epoch in epochs], float)
     return Run(
@@ -78,4 +102,5 @@ def _run(connection: Connection, row: ExperimentRow, last_epochs: int | None = N
         environment=Environment.model_validate(row.environment) if row.environment else None,
         history=history.reshape(-1, len(COLUMNS)),
         forked=row.forked_from is not None,
+        predictions=files.beside(row.model_key) if files and row.model_key else None,
     )

@@ -54,7 +54,7 @@ def submit(
         trials.add(connection, sweep, "baseline", [baseline])
         trials.add(connection, sweep, "search", others)
         tried = counted(sweep.spec["trials"] if sweep.takes_trials else len(others), "trial")
-        size = f"the baseline and {tried}, each on {counted(len(spec.seeds), 'seed')}"
+        size = f"the baseline and {tried}, each on {counted(len(spec.first_seeds), 'seed')}"
         logs.write(connection, sweep.id, f"Searching by {spec.search}: {size}.")
         progress.start_due(connection, sweep, spec)
         return sweep
@@ -80,7 +80,7 @@ def _concurrency(spec: SweepSpec, plan: Plan, capacity: Capacity, *, can_grow: b
     slots = 1 + bisect(runs, False, key=lambda n: not any(capacity.holds([s] * n) for s in shapes))
     # TPE and ASHA decide better on more results, so they keep fewer trials waiting in the queue.
     waiting = 1 if spec.adapts else 4
-    return math.ceil(slots / len(spec.seeds)) + math.ceil(waiting / len(spec.seeds))
+    return math.ceil(slots / len(spec.first_seeds)) + math.ceil(waiting / len(spec.first_seeds))
 
 
 def get(connection: Connection, sweep_id: str) -> SweepRow:
@@ -110,7 +110,7 @@ def present(connection: Connection, found: Sequence[SweepRow], url: str) -> list
     def shown(row: SweepRow) -> Sweep:
         (total, ended), tally = progress[row.id], tallies[row.id]
         total = row.spec["trials"] + 1 if row.takes_trials else total
-        to_come = total * len(row.spec["seeds"]) + 2 * row.spec["confirmation"]
+        to_come = total * (1 if row.spec["seeds"] == "auto" else len(row.spec["seeds"])) + 2 * row.spec["confirmation"]
         reason = row.status_reason
         if row.status.active and not (reason or tally[Status.RUNNING]):
             reason = _what_it_waits_for(connection, row, waiting)
@@ -118,6 +118,7 @@ def present(connection: Connection, found: Sequence[SweepRow], url: str) -> list
             {
                 **vars(row),
                 "status_reason": reason,
+                "phase": {"name": row.phase, "number": row.phase_number},
                 "links": seen.links(url, f"sweeps/{row.id}", row.ray_job_id),
                 "configurations": total,
                 "configurations_ended": ended,

@@ -8,10 +8,11 @@ other writers waiting.
 from sqlalchemy import Connection, delete, select
 
 from dropworks.comparison import table
-from dropworks.schemas import ACTIVE, Status
+from dropworks.schemas import ACTIVE, Status, SweepVerdict
 from dropworks.spec.configuration import label
 from dropworks.spec.space import Point
 from dropworks.spec.sweep import SweepSpec
+from dropworks.storage import Storage
 from dropworks_service.database.engine import Database, now
 from dropworks_service.database.tables import ExperimentRow, SweepRow, TrialRow
 from dropworks_service.queue import logs, states
@@ -99,19 +100,17 @@ def is_over(connection: Connection, sweep: SweepRow) -> bool:
     return sweep.search_ended and not trials.count(connection, sweep, TrialRow.phase != "ended")
 
 
-def finish(database: Database, sweep_id: str) -> bool:
+def finish(database: Database, storage: Storage, sweep_id: str) -> bool:
     """Write the verdict, and end the sweep. False if it was stopped meanwhile."""
-    with database.read() as connection:
-        if (sweep := active(connection, sweep_id)) is None:
-            return False
-        comparison = comparisons.of_sweep(connection, sweep, final=True)
+    comparison = comparisons.of_sweep(database, storage, sweep_id, final=True)
+    gist = comparison.verdict.model_dump(mode="json", include=set(SweepVerdict.model_fields))
     verdict = f"\n{table.text(comparison)}" if any(row.n for row in comparison.items) else None
     with database.write() as connection:
         if (sweep := active(connection, sweep_id)) is None:
             return False
         if verdict:
             logs.write(connection, sweep.id, verdict)
-            states.move(connection, sweep, Status.SUCCEEDED)
+            states.move(connection, sweep, Status.SUCCEEDED, phase="verdict", verdict=gist)
         else:
             cause = comparison.items[0].left_out[0]
             reason = f"none of its experiments succeeded; {cause.experiment_id}: {cause.reason}"
@@ -121,7 +120,7 @@ def finish(database: Database, sweep_id: str) -> bool:
 
 def _batch(spec: SweepSpec) -> int:
     """How many trials one write takes on."""
-    return min(_BATCH_TRIALS, _BATCH_RUNS // max(len(spec.seeds), spec.confirmation))
+    return min(_BATCH_TRIALS, _BATCH_RUNS // max(len(spec.first_seeds), spec.confirmation))
 
 
 def _apply_time_limit(connection: Connection, sweep: SweepRow, spec: SweepSpec) -> SweepRow:
@@ -141,7 +140,7 @@ def _apply_time_limit(connection: Connection, sweep: SweepRow, spec: SweepSpec) 
     searching = select(TrialRow.id).where(TrialRow.sweep_id == sweep.id, TrialRow.role == "search")
     going_on = ExperimentRow.trial_id.in_(searching), ExperimentRow.stop_as.is_(None)
     cut_short = sorted(trials.with_unfinished_runs(connection, sweep, *going_on))
-    batch = cut_short[: states.BATCH_MOVES // len(spec.seeds)]
+    batch = cut_short[: states.BATCH_MOVES // len(spec.first_seeds)]
     trials.prune(connection, batch, "the sweep reached its time limit")
     untried = TrialRow.sweep_id == sweep.id, TrialRow.phase == "planned"
     if connection.execute(delete(TrialRow).where(*untried)).rowcount or sweep.takes_trials:
@@ -156,7 +155,7 @@ def _end_search(database: Database, sweep: SweepRow, spec: SweepSpec) -> None:
     with database.write() as connection:
         if (current := active(connection, sweep.id)) is None or current.search_ended:
             return
-        sweep = states.change(connection, current, search_ended=True)
+        sweep = states.change(connection, current, phase="confirmation")
         if finalists:
             pair = [trials.planned(None, trials.configuration(row)) for row in finalists]
             trials.add(connection, sweep, "confirmation", pair)

@@ -99,7 +99,7 @@ def with_unfinished_runs(
 
 def start(connection: Connection, sweep: SweepRow, spec: SweepSpec, trial: TrialRow) -> None:
     """Queue an experiment for each seed."""
-    seeds = spec.confirmation_seeds() if trial.role == "confirmation" else spec.seeds
+    seeds = spec.confirmation_seeds() if trial.role == "confirmation" else spec.first_seeds
     found = configuration(trial)
     # All trials get the hardware that the sweep was accepted on, and wait for nodes that left.
     shape = cluster.capacity_of(sweep.nodes).shape_for(found.spec.resources, can_grow=True)

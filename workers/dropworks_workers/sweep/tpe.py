@@ -25,7 +25,7 @@ Distributions = dict[str, distributions.BaseDistribution]
 
 def propose(spec: SweepSpec, trials: Sequence[Trial]) -> Point | None:
     """A point whose configuration is new. None once the space has run out."""
-    taken, seed = {trial.key for trial in trials}, (spec.seeds[0] + len(trials)) % 2**32
+    taken, seed = {trial.key for trial in trials}, (spec.first_seeds[0] + len(trials)) % 2**32
     # TPE keeps returning to the best values of a small space.
     for point in chain(_asked(spec, trials, seed), random_points(spec.space, seed)):
         with suppress(SpecError):  # a combination that the checks at submission did not meet

@@ -76,7 +76,7 @@ const SPECIFIC_COLUMNS = {
     { title: "Varies", kind: "wide mono", cell: ({ spec }) => Object.keys(spec.space).map(inline).join(", ") },
     column("Search", "spec.search", ({ spec }) => spec.search),
     { title: "Configurations", kind: "number", cell: (sweep) => `${count(sweep.configurations_ended)} of ${count(sweep.configurations)}` },
-    { title: "Seeds", kind: "number", cell: ({ spec }) => spec.seeds.length },
+    { title: "Seeds", kind: "number", cell: ({ spec }) => (Array.isArray(spec.seeds) ? spec.seeds.length : spec.seeds) },
   ],
 };
 

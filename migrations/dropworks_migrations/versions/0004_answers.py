@@ -1,0 +1,46 @@
+"""Record a sweep's phase and verdict, and write the defaults of 0.1.0 into its spec."""
+
+import sqlalchemy as sa
+from alembic import op
+from sqlalchemy.dialects.postgresql import JSONB
+
+revision = "0004"
+down_revision = "0003"
+
+DOCUMENT = sa.JSON(none_as_null=True).with_variant(JSONB(none_as_null=True), "postgresql")
+OLD_EPOCHS = 10
+OLD_SWEEP = {"configurations": [], "margin": None, "folds": None, "budget": None, "reuse": False}
+
+
+def upgrade() -> None:
+    _add_phases()
+    _fill_in_sweeps()
+
+
+def _add_phases() -> None:
+    for column in (
+        sa.Column("phase", sa.Text(), nullable=False, server_default="search"),
+        sa.Column("phase_number", sa.Integer()),
+        sa.Column("epochs", sa.Integer()),
+        sa.Column("epochs_note", sa.Text()),
+        sa.Column("baseline_trial", sa.Integer(), nullable=False, server_default="0"),
+        sa.Column("extension", sa.Integer(), nullable=False, server_default="0"),
+        sa.Column("verdict", DOCUMENT),
+    ):
+        op.add_column("sweeps", column)
+    op.add_column("trials", sa.Column("seeds", DOCUMENT))
+    sweeps = sa.table("sweeps", *map(sa.column, ("phase", "search_ended", "status")))
+    op.execute(sweeps.update().where(sweeps.c.search_ended).values(phase="confirmation"))
+    op.execute(sweeps.update().where(sweeps.c.status == "succeeded").values(phase="verdict"))
+    op.drop_column("sweeps", "search_ended")
+
+
+def _fill_in_sweeps() -> None:
+    sweeps = sa.table("sweeps", sa.column("number"), sa.column("spec", DOCUMENT))
+    connection = op.get_bind()
+    for number in connection.scalars(sa.select(sweeps.c.number)).all():
+        this = sweeps.c.number == number
+        spec = connection.execute(sa.select(sweeps.c.spec).where(this)).scalar_one()
+        training = spec["base"]["training"] = spec["base"].get("training") or {}
+        training["epochs"] = training.get("epochs") or OLD_EPOCHS
+        connection.execute(sweeps.update().where(this).values(spec=spec | OLD_SWEEP))
