@@ -49,10 +49,11 @@ class SweepSpec(SweepSettings):
         """Check a document and the experiments in its space, or raise `SpecError`."""
         sweep = super().parse(document)
         validation = value_at(sweep.base, ["dataset", "validation"])
-        validates_on_test = "test" in (validation, *sweep._changes_to("dataset", "validation"))
+        validations = validation, *sweep._changes_to("dataset", "validation")
+        validates_on_test = "test" in validations
         if validates_on_test:
             sweep._refuse_selection_on_test()
-        sweep._resolve_epochs(validates_on_test=validates_on_test)
+        sweep._resolve_epochs(has_validation=not validates_on_test and 0 not in validations)
         probed = [sweep.configuration(point) for point in probe_points(sweep.space) if point]
         sweep._check_effect(probed, sweep.listed_configurations())
         base = sweep.baseline_configuration().spec
@@ -182,13 +183,13 @@ class SweepSpec(SweepSettings):
         found = [*values(f"{section}.{field}"), *(value_at(v, [field]) for v in values(section))]
         return [value for value in found if value is not None]
 
-    def _resolve_epochs(self, *, validates_on_test: bool) -> None:
+    def _resolve_epochs(self, *, has_validation: bool) -> None:
         """Epochs that are left out mean `auto` wherever a pilot can choose them."""
         if value_at(self.base, ["training", "epochs"]) not in (None, "auto"):
             return
         paths = {*self._varied_paths(), *(p for c in self.baseline_changes.values() for p in c)}
         obstacles = {
-            "a pilot needs a validation split apart from the test split": validates_on_test,
+            "a pilot needs a validation split apart from the test split": not has_validation,
             "ASHA's rungs are shares of a given length": self.stop_early == "asha",
             "a pilot chooses one length for all, and this sweep changes training.epochs "
             "or all of training": bool(paths & {"training", "training.epochs"}),
@@ -245,7 +246,9 @@ class SweepSpec(SweepSettings):
 
 
 def is_sweep(document: object) -> bool:
-    return isinstance(document, Mapping) and bool({"base", "space", "configurations"} & document.keys())
+    return isinstance(document, Mapping) and bool(
+        {"base", "space", "configurations"} & document.keys()
+    )
 
 
 def placed(path: str) -> str:

@@ -53,7 +53,9 @@ def of_sweep(
         query = select(TrialRow).where(TrialRow.sweep_id == sweep.id, begun)
         trials = rows.every(connection, query.order_by(TrialRow.number))
         searched = groups(connection, spec, [t for t in trials if t.role in SEARCHED], files=files)
-        fresh = groups(connection, spec, [t for t in trials if t.role == "confirmation"], files=files)
+        fresh = groups(
+            connection, spec, [t for t in trials if t.role == "confirmation"], files=files
+        )
     target = spec.target_error if target_error is None else target_error
     return compare(
         searched,

@@ -110,7 +110,10 @@ def present(connection: Connection, found: Sequence[SweepRow], url: str) -> list
     def shown(row: SweepRow) -> Sweep:
         (total, ended), tally = progress[row.id], tallies[row.id]
         total = row.spec["trials"] + 1 if row.takes_trials else total
-        to_come = total * (1 if row.spec["seeds"] == "auto" else len(row.spec["seeds"])) + 2 * row.spec["confirmation"]
+        to_come = (
+            total * (1 if row.spec["seeds"] == "auto" else len(row.spec["seeds"]))
+            + 2 * row.spec["confirmation"]
+        )
         reason = row.status_reason
         if row.status.active and not (reason or tally[Status.RUNNING]):
             reason = _what_it_waits_for(connection, row, waiting)

@@ -32,9 +32,9 @@ def test_fields_vary_only_where_they_have_an_effect():
     assert labels(sweep(space)) == [
         "method=standard",
         "method=none",
-        "method=malicious kind=static",
-        "method=malicious kind=periodic period=2",
-        "method=malicious kind=periodic period=3",
+        "method=malicious dropout.schedule.kind=static",
+        "method=malicious dropout.schedule.kind=periodic period=2",
+        "method=malicious dropout.schedule.kind=periodic period=3",
     ]
 
 
