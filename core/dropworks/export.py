@@ -1,6 +1,7 @@
 """A trained model on its own: with its classes and preprocessing, and without the dropout."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,8 @@ class _Header(BaseModel):
     spec: ExperimentSpec
     classes: list[str]
     preprocessing: AnyPreprocessing
+    trunk_digest: str | None = None
+    """Set where the file leaves out a frozen trunk, which has its published weights."""
 
     @field_validator("spec", mode="wrap")
     @classmethod
@@ -90,10 +93,12 @@ class Classifier(nn.Module):
             predictions += list(zip(names, best.values.tolist(), strict=True))
         return predictions
 
-    def to_bytes(self) -> bytes:
+    def to_bytes(self, trunk_digest: str | None = None) -> bytes:
+        """With the digest of a trunk that has its published weights, the file leaves those out."""
         fields = {"spec": self.spec, "classes": self.classes, "preprocessing": self.preprocessing}
-        header = _Header.model_validate(fields)
-        return tensorfile.encode("model", header, self.network.state_dict())
+        header = _Header.model_validate(fields | {"trunk_digest": trunk_digest})
+        stored = self.network.head_only() if trunk_digest else self.network
+        return tensorfile.encode("model", header, stored.state_dict())
 
     def save(self, path: str | Path) -> None:
         """Write the safetensors file that `load_model` reads."""
@@ -102,9 +107,10 @@ class Classifier(nn.Module):
 
 
 def load_model(path: str | Path) -> Classifier:
-    """An exported model, on the CPU and in evaluation mode. Nothing is downloaded.
+    """An exported model, on the CPU and in evaluation mode.
 
-    The file holds no code. The plugin that defines its model, if any, has to be imported first.
+    The file holds no code, so the plugin that defines its model, if any, has to be imported first.
+    Nothing is downloaded, except a frozen backbone for the model of a single fold.
     """
     try:
         content = Path(path).read_bytes()
@@ -119,9 +125,11 @@ def load_model(path: str | Path) -> Classifier:
     blueprint = header.preprocessing.blueprint(spec.model, len(header.classes))
     definition = spec.available.definition("model", name)
     with restoring_generators(), blaming([definition.path] if definition else []):
-        network = build_network(blueprint, info)
+        network = build_network(replace(blueprint, fetch_weights=bool(header.trunk_digest)), info)
+    if header.trunk_digest:
+        network.check_trunk(header.trunk_digest, path)
     try:
-        network.load_state_dict(weights)
+        (network.head_only() if header.trunk_digest else network).load_state_dict(weights)
     except RuntimeError as error:
         raise ExperimentError(f"{path} doesn't fit the installed {name}: {error}") from None
     return Classifier(network, spec, header.classes, header.preprocessing)

@@ -1,5 +1,6 @@
 """What every model is made of, and what its builder is told."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from dropworks.errors import ExperimentError
 from dropworks.models.sites import Site, head_layout, traced_layout
 
 VIEWS = 4
@@ -101,6 +103,26 @@ class Network(nn.Module):
     def freeze_trunk(self) -> None:
         self.trunk.requires_grad_(False)
         self.keep_in_eval(self.trunk.modules())
+
+    def head_only(self) -> "Network":
+        """A network from the trunk's features to logits. It shares this one's head."""
+        network = Network(nn.Identity(), *self.head)
+        network.keep_in_eval(self._in_eval)
+        return network
+
+    def trunk_digest(self) -> str:
+        """A hash of the trunk's weights. A file that leaves those out records it in their place."""
+        digest = hashlib.sha256()
+        for tensor in self.trunk.state_dict().values():
+            digest.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
+        return digest.hexdigest()
+
+    def check_trunk(self, digest: str, file: object) -> None:
+        if self.trunk_digest() != digest:
+            raise ExperimentError(
+                f"{file} holds only a head, and the backbone's published weights are no longer "
+                "those that the head trained on: restore the older weights, or train again"
+            )
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

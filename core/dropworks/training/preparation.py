@@ -23,7 +23,10 @@ _SAFE_IMAGE_SIZE = 256
 
 
 def initial_network(spec: ExperimentSpec, blueprint: Blueprint, *, resumed: bool) -> Network:
-    """Built on the CPU, so a seed gives the same weights on every worker and device."""
+    """Built on the CPU, so a seed gives the same weights on every worker and device.
+
+    `resumed` says that a checkpoint will overwrite all of them.
+    """
     if blueprint.image_size > _SAFE_IMAGE_SIZE:
         memory.check_fits(spec, _weight_bytes(spec, blueprint), memory.usable_memory())
     seed_generators(derive(spec.training.seed, "weights"), for_plugins=bool(spec.plugins))

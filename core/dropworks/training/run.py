@@ -10,8 +10,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 
 from dropworks import inputs, predictions
+from dropworks.data.progress import throttled
 from dropworks.errors import ExperimentError, Stopped, is_out_of_memory
 from dropworks.export import Classifier
+from dropworks.inputs import features
+from dropworks.inputs.features import Features
+from dropworks.models.network import Network
 from dropworks.plugins.tracebacks import blaming
 from dropworks.predictions import Predictions
 from dropworks.records import Checkpoint, Environment, EpochMetrics, Summary
@@ -114,14 +118,15 @@ def _run(spec: ExperimentSpec, workers: WorkerGroup, files: _Files, observer: Ob
         saved = None
         if files.resume is not None:
             saved = SavedState.read(storage, files.resume, observer.on_activity)
-        forward, data = _prepare(spec, workers, on_host, files, saved, observer)
+        network, forward, data = _prepare(spec, workers, on_host, files, saved, observer)
         precision = devices.choose_precision(spec, forward.network, device)
         examples = len(data.targets["train"])
         steps = batches.total_steps(spec, examples, Position())
         capture = should_capture(spec, device, precision, workers.size, steps)
         step = Step(forward, data, workers, precision, capturable=capture)
+        trunk_digest = data.trunk_digest if isinstance(data, Features) else None
         blueprint = data.preprocessing.blueprint(spec.model, len(data.summary.classes))
-        state = State(step, blueprint.image_size, data.fingerprint)
+        state = State(step, blueprint.image_size, data.fingerprint, trunk_digest)
         resumed = state.restore(saved, workers.rank) if saved else None
         del saved
         width = batches.shard_width(spec, examples, workers.size)
@@ -142,18 +147,20 @@ def _run(spec: ExperimentSpec, workers: WorkerGroup, files: _Files, observer: Ob
         summary, evaluations = fit(state, take_step, data, workers, monitor)
 
     step.drop_gradients()
-    model = Classifier(forward.network, spec, data.summary.classes, data.preprocessing).to(device)
+    model = Classifier(network, spec, data.summary.classes, data.preprocessing).to(device)
     model_key = predicted = None
     if summary:
         content = predictions_file(spec, data, evaluations)
         predicted = Predictions.from_bytes(content)
     if summary and storage:
+        # A sweep may have hundreds of runs on single folds, and exports none of them.
+        omitted = trunk_digest if isinstance(spec.dataset.fold, int) else None
         model_key = workers.gather(f"{files.folder}/model-{secrets.token_hex(6)}.safetensors")[0]
         with workers.failing_together():
             if workers.is_leader:
                 observer.on_activity("Writing the model")
                 storage.write(predictions.key_beside(model_key), content)
-                storage.write(model_key, model.to_bytes(), progress=observer.on_activity)
+                storage.write(model_key, model.to_bytes(omitted), progress=observer.on_activity)
     checkpoint = checkpoints.latest or resumed
     return Result(monitor.epochs, summary, environment, model, model_key, checkpoint, predicted)
 
@@ -165,7 +172,7 @@ def _prepare(
     files: _Files,
     saved: SavedState | None,
     observer: Observer,
-) -> tuple[Forward, inputs.Input]:
+) -> tuple[Network, Forward, inputs.Input]:
     """Build and try the model before the data is decoded, so that any refusal is quick."""
 
     def progress(message: str) -> None:
@@ -175,15 +182,22 @@ def _prepare(
 
     # A run keeps the image size that it began with, even if the default has changed since.
     size = saved.header.image_size if saved else None
+    has_trunk = saved is not None and not saved.header.trunk_digest
     with blaming(spec.available.paths()):
         outline = inputs.outline(spec, files.data_dir, files.storage, progress, image_size=size)
         observer.on_activity(f"Building {spec.model.name}")
-        network = preparation.initial_network(spec, outline.blueprint, resumed=saved is not None)
+        network = preparation.initial_network(spec, outline.blueprint, resumed=has_trunk)
+        if saved and saved.header.trunk_digest:
+            network.check_trunk(saved.header.trunk_digest, saved.key)
         forward = Forward(spec, network, workers)
         forward.choose_fold(outline.blueprint.trial_batch(network.channels))
         preparation.check_memory(forward, outline, workers, on_host)
         data = outline.prepare(network, workers.device, devices.gpu_memory(spec, workers.device))
-    observer.on_data(data.summary)
+        observer.on_data(data.summary)
+        if not has_trunk and features.are_fixed(spec, network, data):
+            name = str([spec.model.name, spec.plugin("model")])
+            data = Features(data, name, network, workers.device, throttled(progress))
+            forward = Forward(spec, network.head_only(), workers)
     if forward.repeats_inputs:
         observer.on_notice(
             f"Running all of {spec.model.name} for each sample, since the layers after its first "
@@ -197,4 +211,4 @@ def _prepare(
     if asked := spec.training.class_weights:
         weights = class_weights(asked, data.summary.classes, data.summary.train_counts)
         forward.class_weights = torch.tensor(weights, dtype=torch.float32, device=workers.device)
-    return forward, data
+    return network, forward, data

@@ -28,6 +28,8 @@ class _Header(BaseModel):
     position: Position
     scaler: dict[str, Any]
     recipe: str = "1"
+    trunk_digest: str | None = None
+    """Set where the file leaves out a frozen trunk, which has its published weights."""
 
     @field_validator("position", mode="before")
     @classmethod
@@ -71,6 +73,8 @@ class State:
     step: Step
     image_size: int
     fingerprint: str
+    trunk_digest: str | None = None
+    """Set where only the head trains, on the features of a trunk with these weights."""
     recipe: str = RECIPE
     position: Position = field(default_factory=Position)
     best_weights: dict[str, Tensor] = field(default_factory=dict)
@@ -85,8 +89,7 @@ class State:
 
     def keep_as_best(self, metrics: EpochMetrics) -> None:
         self.position.best = metrics
-        weights = self.network.state_dict()
-        self.best_weights = {name: weight.to("cpu", copy=True) for name, weight in weights.items()}
+        self.best_weights = _copied(self.network.state_dict())
 
     def tensors(self) -> dict[str, Tensor]:
         step = self.step
@@ -115,6 +118,7 @@ class State:
             position=self.position,
             scaler=self.step.scaler.state_dict(),
             recipe=self.recipe,
+            trunk_digest=self.trunk_digest,
         )
         return tensorfile.encode("checkpoint", header, tensors)
 
@@ -126,8 +130,9 @@ class State:
         """
         header = saved.header
         self._check(header)
+        trunk = self.network.trunk.state_dict(prefix="trunk.") if header.trunk_digest else {}
         try:
-            self.network.load_state_dict(_below("model", saved.tensors))
+            self.network.load_state_dict(trunk | _below("model", saved.tensors))
         except RuntimeError as error:
             raise ExperimentError(f"the checkpoint doesn't fit this model: {error}") from None
         others = {
@@ -142,7 +147,7 @@ class State:
         if self.spec.training.keep == "last":
             position.best = None
         elif position.best:
-            self.best_weights = _below("best", saved.tensors)
+            self.best_weights = _copied(trunk) | _below("best", saved.tensors)
         elif position.last and not position.current.steps:
             self.keep_as_best(position.last)
         return Checkpoint(key=saved.key, epoch=position.epoch, step=position.step)
@@ -160,6 +165,10 @@ class State:
         else:
             return
         raise ExperimentError(f"the checkpoint {problem}")
+
+
+def _copied(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor.to("cpu", copy=True) for name, tensor in tensors.items()}
 
 
 def _copy_matching(tensors: dict[str, Tensor], saved: dict[str, Tensor]) -> None:
