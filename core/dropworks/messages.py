@@ -1,7 +1,7 @@
 """Building blocks of messages: quoted values, counts, and "did you mean" hints."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 _SHOWN_LENGTH = 80
@@ -18,6 +18,11 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     known = sorted(choices)
     nearest = get_close_matches(word.lower(), known, n=1)
     return f"did you mean {nearest[0]!r}?" if nearest else f"use one of {', '.join(known)}"
+
+
+def listed(words: Sequence[str]) -> str:
+    """Such as `a`, `a and b` or `a, b and c`."""
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
 def counted(number: float, noun: str) -> str:

@@ -14,6 +14,14 @@ API = "/api/v1"
 MAX_PAGE_SIZE = 1000
 ExportFormat = Literal["csv", "jsonl"]
 PhaseName = Literal["pilot", "search", "race", "confirmation", "final fit", "verdict"]
+ReportFormat = Literal["html", "markdown", "latex", "csv"]
+REPORT_SUFFIXES: dict[ReportFormat, str] = {
+    "html": ".html",
+    "markdown": ".md",
+    "latex": ".tex",
+    "csv": ".csv",
+}
+MAX_COMPARED = 1000
 T = TypeVar("T")
 
 

@@ -10,11 +10,11 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 import httpx
 
 from dropworks.checksums import Buffer, checked
-from dropworks.client.transport import Transport, Unreachable
+from dropworks.client.transport import ClientError, Transport, Unreachable
 from dropworks.comparison.results import Comparison
 from dropworks.files import atomic_write
 from dropworks.records import EpochMetrics
-from dropworks.schemas import API, Experiment, Items, LogLine, Sweep, Work
+from dropworks.schemas import API, REPORT_SUFFIXES, Experiment, Items, LogLine, Sweep, Work
 
 W = TypeVar("W", bound=Work)
 
@@ -88,6 +88,14 @@ class Handle(Generic[W]):
             time.sleep(pause := min(1.3 * pause, 0.5))
         return state
 
+    def export(self, path: Path | str) -> Path:
+        """Download the model, which `dropworks.export.load_model` opens.
+
+        A sweep's is the model of the configuration that it recommends.
+        """
+        model = blocks(self._transport, f"{self._path}/model")
+        return _save(checked(model, f"The download of {self.id}", "Export it again."), Path(path))
+
     def _ask(self, method: str, suffix: str) -> W:
         response = self._transport.request(method, self._path + suffix)
         return self.kind.model_validate_json(response.content)
@@ -109,11 +117,6 @@ class ExperimentHandle(Handle[Experiment]):
         """A new experiment from this one's checkpoint, with changes laid over its spec."""
         return self.create(self._transport, f"{self._path}/fork", changes or {}, idempotency_key)
 
-    def export(self, path: Path | str) -> Path:
-        """Download the trained model, which `dropworks.export.load_model` opens."""
-        model = blocks(self._transport, f"{self._path}/model")
-        return _save(checked(model, f"The download of {self.id}", "Export it again."), Path(path))
-
     def export_metrics(self, path: Path | str) -> Path:
         """Download its metrics as CSV, a line for each epoch."""
         return _save(blocks(self._transport, f"{self._path}/metrics/export"), Path(path))
@@ -127,6 +130,14 @@ class SweepHandle(Handle[Sweep]):
         """Its configurations so far, best first, and its verdict once it has ended."""
         options = {"target_error": target_error, "curves": curves}
         return compared(self._transport, f"{self._path}/comparison", options)
+
+    def report(self, path: Path | str) -> Path:
+        """Download its report. The suffix gives the format: .html, .md, .tex or .csv."""
+        formats = {suffix: format for format, suffix in REPORT_SUFFIXES.items()}
+        if (format := formats.get(Path(path).suffix.lower())) is None:
+            raise ClientError(f"{path} names no format: end it in one of {', '.join(formats)}.")
+        options = {"params": {"format": format}, "timeout": None}
+        return _save(blocks(self._transport, f"{self._path}/report", **options), Path(path))
 
 
 def compared(transport: Transport, path: str, options: Mapping[str, Any]) -> Comparison:

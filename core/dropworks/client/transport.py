@@ -135,5 +135,10 @@ class Transport:
 
 
 def _is_result(response: httpx.Response) -> bool:
-    """A proxy's login page or maintenance notice has status 200 too, but the API sends no pages."""
-    return response.is_success and not response.headers.get("content-type", "").startswith(_PAGES)
+    """A proxy's login page or maintenance notice has status 200 too, but the API sends no pages.
+
+    Its reports come as attachments.
+    """
+    is_page = response.headers.get("content-type", "").startswith(_PAGES)
+    is_file = response.headers.get("content-disposition", "").startswith("attachment")
+    return response.is_success and (is_file or not is_page)

@@ -8,7 +8,7 @@ from statistics import fmean
 from dropworks.comparison import curves, grouping
 from dropworks.comparison.confirmation import Plan, decide, remedy
 from dropworks.comparison.notes import notes, precision_notes, trivial_notes
-from dropworks.comparison.results import Comparison, Confirmation, Estimate, Mismatch, Row
+from dropworks.comparison.results import Comparison, Confirmation, Estimate, Look, Mismatch, Row
 from dropworks.comparison.runs import Group
 from dropworks.comparison.samples import sample, trivial_score
 from dropworks.comparison.statistics import (
@@ -207,6 +207,10 @@ def _confirmed(
         difference=found.difference(case.scale, case.margin, decision.alpha) if found else None,
         test_sampling_error=_sampling_error(fresh[1]),
         experiment_ids=[run.id for group in fresh for run in group.runs],
+        looks=[
+            Look(pairs=pairs, level=1 - alpha)
+            for pairs, alpha in zip(plan.looks, plan.alphas, strict=True)
+        ],
         earlier=plan.extension,
     )
     settling = None

@@ -31,6 +31,11 @@ class Estimate(Record):
     covers: Coverage = "seeds"
     """What the interval treats as random. It covers examples where predictions were stored."""
 
+    @property
+    def percent(self) -> str:
+        """The level as text, such as `99.5%`."""
+        return f"{self.level * 100:.4g}%"
+
 
 class Difference(Estimate):
     """A configuration minus the baseline, paired on the seeds that both finished."""
@@ -133,6 +138,15 @@ class Row(Estimate):
     """Null unless curves were asked for and an epoch has ended."""
 
 
+class Look(Record):
+    """A planned test of the confirmation's runs so far."""
+
+    pairs: int
+    """The seeds that both sides have finished by then."""
+    level: float
+    """The confidence of the interval that may stop the confirmation there."""
+
+
 class Confirmation(Record):
     """The challenger and the baseline on fresh seeds, on the test split, by the objective."""
 
@@ -146,6 +160,8 @@ class Confirmation(Record):
     """Half the 95% interval that the test split's finite size puts on the baseline's error."""
     experiment_ids: list[str]
     """The challenger's runs, then the baseline's."""
+    looks: list[Look] = Field(default_factory=list)
+    """The plan. It stops at the first look that decides."""
     earlier: int = 0
     """How many confirmations of this sweep have used the same test split before."""
 
@@ -208,3 +224,19 @@ class Comparison(Record):
     def scale(self) -> Scale:
         """Formats the objective's values."""
         return Scale(self.unit, self.direction, bounded=self.unit == "fraction")
+
+    @property
+    def test_field(self) -> str:
+        """The objective's metric on the test split."""
+        return self.objective.replace("val_", "test_")
+
+    @property
+    def baseline(self) -> Row:
+        return next(row for row in self.items if row.is_baseline)
+
+    @property
+    def recommended(self) -> Row | None:
+        """The row that the verdict says to use."""
+        if (use := self.verdict.recommended) is None:
+            return None
+        return next(row for row in self.items if (row.label, row.params) == (use.label, use.params))

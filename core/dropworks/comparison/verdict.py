@@ -13,8 +13,9 @@ from dropworks.comparison.results import (
     Verdict,
 )
 from dropworks.comparison.statistics import ALPHA
-from dropworks.messages import counted
 from dropworks.schemas import Recommendation
+from dropworks.messages import counted, listed
+from dropworks.tasks import spoken
 from dropworks.tasks.base import Scale
 
 _RELATIONS = {
@@ -165,7 +166,7 @@ def _obstacle(case: Case) -> str | None:
         scores = " and ".join(learning.scale.format(side.mean or 0) for side in learning.sides)
         return (
             f"by its interval, neither beats a prediction that ignores the input. That has a "
-            f"{_spoken(learning.field)} of {learning.scale.format(learning.trivial)}, and "
+            f"{spoken(learning.field)} of {learning.scale.format(learning.trivial)}, and "
             f"they have {scores}. Train for longer, add seeds or data, or with uneven classes use "
             "a balanced metric and class weights"
         )
@@ -197,15 +198,14 @@ def _answer(case: Case, challenger: Row, difference: Difference, use: Row) -> st
         claim += f" The best challenger, {challenger.label}, is {relation} it"
     figures = difference.mean, difference.ci_low, difference.ci_high
     mean, low, high = (case.scale.format_difference(value or 0) for value in figures)
-    points = " points" if case.scale.unit == "fraction" else ""
-    details = f"{difference.level * 100:.4g}% interval {low} to {high}, over {difference.covers}"
+    details = f"{difference.percent} interval {low} to {high}, over {difference.covers}"
     details += " only" * (difference.covers == "seeds")
     if difference.outcome == "equivalent":
         details += f", within the margin of ±{case.scale.format_width(case.margin)}"
     elif difference.p_adjusted != difference.p_value:
         details += f", corrected p = {difference.p_adjusted:.2g}"
     seeds = "fresh seeds" if case.confirmation else "seeds, without confirmation runs"
-    evidence = f"its {_spoken(case.field)} differs by {mean}{points} ({details})"
+    evidence = f"its {spoken(case.field)} differs by {mean}{case.scale.points} ({details})"
     return f"{claim}: {evidence} on {difference.n} {seeds}."
 
 
@@ -279,8 +279,4 @@ def _listed(rows: Sequence[Row]) -> str:
     names = [row.label for row in rows]
     if len(names) > _NAMED_ROWS:
         names[_NAMED_ROWS - 1 :] = [f"{len(names) - _NAMED_ROWS + 1} others"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-
-
-def _spoken(field: str) -> str:
-    return field.replace("val_", "validation ").replace("_", " ")
+    return listed(names)

@@ -37,6 +37,11 @@ class Scale:
         """The value, with the sign that makes lower better."""
         return value if self.direction == "lower" else -value
 
+    @property
+    def points(self) -> str:
+        """What follows a difference in a sentence."""
+        return " points" if self.unit == "fraction" else ""
+
     def format(self, value: float) -> str:
         return f"{value:.2%}" if self.unit == "fraction" else f"{value:z.4f}"
 

@@ -1,13 +1,16 @@
-"""The command that compares configurations."""
+"""The commands that compare configurations, and write a sweep's report."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from dropworks.client import SweepHandle
 from dropworks.comparison import table
+from dropworks.comparison.results import Comparison
 from dropworks.spec.experiment import ObjectiveName
 from dropworks_service.cli.connection import connect, find
+from dropworks_service.cli.data import Force, writable
 from dropworks_service.cli.history import Filter
 from dropworks_service.cli.terminal import AsJson, print_json, print_table, say
 
@@ -54,9 +57,31 @@ def compare(
                 target_error=target_error,
                 curves=as_json,
             )
-    if as_json:
-        print_json(found)
-        return
+    print_json(found) if as_json else print_comparison(found)
+
+
+@commands.command()
+def report(
+    id: Annotated[str, typer.Argument(metavar="ID", help="A sweep's id, or the start of it.")],
+    path: Annotated[
+        Path | None,
+        typer.Argument(
+            dir_okay=False, help="Ends in .html, .md, .tex or .csv. By default ID.html."
+        ),
+    ] = None,
+    force: Force = False,
+) -> None:
+    """Save a sweep's report, and print the file's path."""
+    with connect() as client:
+        if not isinstance(sweep := find(client, id), SweepHandle):
+            raise typer.BadParameter(
+                f"{sweep.id} is an experiment, and a report is of a sweep: see `dropworks list "
+                "--sweeps`, or use `dropworks compare` for experiments"
+            )
+        say(sweep.report(writable(path or Path(f"{sweep.id}.html"), force=force)))
+
+
+def print_comparison(found: Comparison) -> None:
     header, *rows = table.cells(found)
     print_table(header, rows)
     say("\n".join(["", *table.remarks(found), "", found.verdict.sentence]))

@@ -12,12 +12,14 @@ from dropworks.records import DataSummary
 from dropworks.schemas import Dataset
 from dropworks.spec import ExperimentSpec
 from dropworks.spec.sweep import SweepSpec
-from dropworks_service.cli.connection import WorkId, connect
+from dropworks_service.cli.connection import WorkId, connect, find
 from dropworks_service.cli.terminal import AsJson, err, percent, print_json, print_table, say
 
 commands = typer.Typer()
 datasets = typer.Typer(invoke_without_command=True)
 commands.add_typer(datasets, name="datasets")
+
+Force = Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")]
 
 
 @datasets.callback()
@@ -92,15 +94,18 @@ def export(
     path: Annotated[
         Path | None, typer.Argument(dir_okay=False, help="By default ID.safetensors.")
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    force: Force = False,
 ) -> None:
-    """Save an experiment's trained model as safetensors, and print the file's path."""
+    """Save an experiment's model, or the one that a sweep recommends, and print the file's path."""
     with connect() as client:
-        handle = client.experiment(id)
-        target = path or Path(f"{handle.id}.safetensors")
-        if target.exists() and not force:
-            raise FileExistsError(f"{target} exists: give another path, or --force.")
-        say(handle.export(target))
+        handle = find(client, id)
+        say(handle.export(writable(path or Path(f"{handle.id}.safetensors"), force=force)))
+
+
+def writable(path: Path, *, force: bool) -> Path:
+    if path.exists() and not force:
+        raise FileExistsError(f"{path} exists: give another path, or --force.")
+    return path
 
 
 @commands.command()

@@ -22,6 +22,7 @@ from dropworks_service.api import (
     plugins,
     problems,
     prometheus,
+    reports,
     sweeps,
     tokens,
     workers,
@@ -56,13 +57,15 @@ def create_app(service: Service) -> FastAPI:
         sweeps.router,
         events.router_for(SweepRow),
         comparisons.router,
+        reports.router,
         operations.router,
         plugins.router,
         tokens.router,
     ):
         private.include_router(router, prefix=API, dependencies=in_turn)
     private.include_router(prometheus.router, dependencies=in_turn)
-    for router in (catalog.router, experiments.downloads):  # reading a file can take minutes
+    # Reading a file can take minutes, so these take no turn.
+    for router in (catalog.router, experiments.downloads, reports.downloads):
         private.include_router(router, prefix=API)
 
     @private.get("/openapi.json", include_in_schema=False)

@@ -1,0 +1,68 @@
+"""What a report says, whatever its format."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dropworks.comparison.results import Comparison
+from dropworks.records import DataSummary, Environment
+from dropworks.schemas import Sweep
+from dropworks.spec import documents
+from dropworks.spec.sweep import SweepSpec
+from dropworks.tasks.base import Array
+
+
+@dataclass(frozen=True)
+class Confusion:
+    """How one run's model answered on the test split."""
+
+    experiment_id: str
+    classes: Sequence[str]
+    matrix: Array
+    """(classes, classes) counts, with a row for each label and a column for each prediction."""
+
+
+@dataclass(frozen=True)
+class Report:
+    sweep: Sweep
+    comparison: Comparison
+    """With its curves."""
+    dataset: str | None = None
+    """The name of the baseline's data set. None, like `data`, until one of its runs has read it."""
+    data: DataSummary | None = None
+    environments: Sequence[Environment] = ()
+    """Of the runs that succeeded."""
+    confusion: Confusion | None = None
+    """Of the recommended configuration."""
+    earlier_sweeps: int = 0
+    """How many other sweeps confirmed a challenger on the same test split before this one."""
+
+    @property
+    def headline(self) -> str:
+        verdict = self.comparison.verdict
+        if verdict.recommended is None:
+            return "No verdict yet" if verdict.outcome == "pending" else "No verdict"
+        if verdict.outcome == "descriptive":
+            return f"{verdict.recommended.label} ranks first"
+        meanwhile = " for now" if verdict.outcome == "not_distinguishable" else ""
+        return f"Use {verdict.recommended.label}{meanwhile}"
+
+    @property
+    def spec(self) -> str:
+        """As YAML that `dropworks run` takes."""
+        spec = SweepSpec.model_validate(self.sweep.spec)
+        return documents.dump(spec.model_dump(mode="json", exclude_none=True))
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """What the runs ran on, by name. Where they differ, it lists each value."""
+        values: dict[str, dict[str, None]] = {}
+        for each in self.environments:
+            facts = {
+                "device": each.device,
+                "threads": str(each.threads),
+                "precision": each.precision,
+                "training recipe": each.recipe,
+            }
+            for name, value in (facts | dict(sorted(each.versions.items()))).items():
+                values.setdefault(name, {})[value] = None
+        return {name: ", ".join(distinct) for name, distinct in values.items()}
