@@ -65,9 +65,7 @@ def report(
     id: Annotated[str, typer.Argument(metavar="ID", help="A sweep's id, or the start of it.")],
     path: Annotated[
         Path | None,
-        typer.Argument(
-            dir_okay=False, help="Ends in .html, .md, .tex or .csv. By default ID.html."
-        ),
+        typer.Argument(dir_okay=False, help="A .html, .md, .tex or .csv file. By default ID.html."),
     ] = None,
     force: Force = False,
 ) -> None:
