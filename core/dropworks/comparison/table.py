@@ -19,6 +19,11 @@ class _Cell(NamedTuple):
     """What the text shows, unrounded and by name, for spreadsheets."""
 
 
+def plain(value: float | None, field: str) -> str:
+    """A value of a field such as `val_error`, in its metric's unit."""
+    return NOTHING if value is None else metric_of(field).format(value)
+
+
 def cells(comparison: Comparison) -> list[list[str]]:
     """The header, then a line for each configuration."""
     lines = _lines(comparison)
@@ -44,7 +49,7 @@ def confirmation_cells(comparison: Comparison) -> list[list[str]]:
     )
     return [
         ["configuration", "n", comparison.test_field, f"vs baseline ({gap.percent})"],
-        *([label, str(side.n), _plain(side, scale), versus] for label, side, versus in sides),
+        *([label, str(side.n), _estimate(side, scale), versus] for label, side, versus in sides),
     ]
 
 
@@ -92,7 +97,7 @@ def _ranking(row: Row, comparison: Comparison) -> list[_Cell]:
     return [
         _Cell("configuration", label, identity),
         _Cell("n", str(row.n), {"n": row.n}),
-        _Cell(objective, _plain(row, scale), _ends(objective, row)),
+        _Cell(objective, _estimate(row, scale), _ends(objective, row)),
         _Cell("vs baseline", _signed(gap, scale) if gap else versus, _ends("difference", gap)),
         _Cell("p", _p_value(p), {"p": p, "outcome": gap.outcome if gap else row.not_comparable}),
     ]
@@ -103,9 +108,9 @@ def _of_runs(row: Row, comparison: Comparison) -> list[_Cell]:
     tested, target, step = comparison.test_field, comparison.target_error, row.relative_step_time
     reached = f"{row.epochs_to_target} ep, {row.seconds_to_target or 0:,.1f} s"
     return [
-        _Cell(tested, _plain(row.test, comparison.scale), _ends(tested, row.test)),
+        _Cell(tested, _estimate(row.test, comparison.scale), _ends(tested, row.test)),
         _Cell(
-            f"to {'target' if target is None else metric_of(TARGET_FIELD).format(target)}",
+            f"to {'target' if target is None else plain(target, TARGET_FIELD)}",
             reached if row.epochs_to_target else NOTHING,
             {"epochs_to_target": row.epochs_to_target, "seconds_to_target": row.seconds_to_target},
         ),
@@ -124,7 +129,7 @@ def _p_value(p: float | None) -> str:
     return f"<{_SMALLEST_SHOWN_P}" if p < _SMALLEST_SHOWN_P else f"{p:.3f}"
 
 
-def _plain(estimate: Estimate, scale: Scale) -> str:
+def _estimate(estimate: Estimate, scale: Scale) -> str:
     if estimate.mean is None:
         return NOTHING
     return scale.format(estimate.mean) + _half_width(estimate, scale)

@@ -13,8 +13,8 @@ from dropworks.comparison.results import (
     Verdict,
 )
 from dropworks.comparison.statistics import ALPHA
-from dropworks.schemas import Recommendation
 from dropworks.messages import counted, listed
+from dropworks.schemas import Recommendation
 from dropworks.tasks import spoken
 from dropworks.tasks.base import Scale
 

@@ -7,9 +7,9 @@ from fastapi.responses import StreamingResponse
 
 from dropworks.comparison.reports.formats import WRITERS
 from dropworks.schemas import REPORT_SUFFIXES, ReportFormat
-from dropworks_service import sweeps
 from dropworks_service.api.dependencies import Id, TheService
 from dropworks_service.api.experiments import get_model
+from dropworks_service.api.work import SWEEPS
 from dropworks_service.errors import Conflict
 from dropworks_service.sweeps import comparisons, reports
 
@@ -35,8 +35,7 @@ def get_report(
     format: Annotated[ReportFormat, Query(description="The file's format.")] = "html",
 ) -> Response:
     """Its verdict, tables and method as one file. The HTML has the plots too, and needs nothing."""
-    with service.database.read() as connection:
-        report = reports.of_sweep(connection, service, sweeps.get(connection, id))
+    report = reports.of_sweep(service, id)
     name = report.sweep.id + REPORT_SUFFIXES[format]
     headers = {"Content-Disposition": f'attachment; filename="{name}"'}
     return Response(WRITERS[format](report), 200, headers, _MEDIA_TYPES[format])
@@ -49,8 +48,8 @@ def get_report(
 )
 def get_recommended_model(service: TheService, id: Id) -> Response:
     """The model of the configuration that its verdict recommends, as safetensors."""
-    with service.database.read() as connection:
-        verdict = comparisons.of_sweep(connection, sweeps.get(connection, id)).verdict
+    stored = SWEEPS.get(service, id).verdict
+    verdict = stored or comparisons.of_sweep(service.database, service.storage, id).verdict
     if verdict.recommended is None or verdict.recommended.experiment_id is None:
         advice = "Any of its experiments that succeeded can be exported by its own id."
         raise Conflict(f"{id} recommends no model. {verdict.sentence} {advice}")
