@@ -39,6 +39,15 @@ class JobConfig(BaseModel):
     stall_seconds: float
 
 
+class FinishedRun(BaseModel):
+    """A run that has succeeded, with what it takes to reuse it."""
+
+    id: str
+    environment: Environment
+    model_key: str
+    checkpoint: Checkpoint
+
+
 class Assignment(BaseModel):
     """A claimed experiment."""
 
@@ -47,6 +56,8 @@ class Assignment(BaseModel):
     spec: dict[str, Any]
     folder: str
     resume: str | None
+    offers: list[FinishedRun] = Field(default_factory=list)
+    """Runs with an equal spec. The runner copies one whose environment equals its own."""
 
 
 class ClaimRequest(BaseModel):
@@ -69,10 +80,12 @@ class Outcome(BaseModel):
     An attempt that the storage blocked is repeated, and doesn't count as a retry.
     """
 
-    kind: Literal["succeeded", "stopped", "failed", "crashed", "blocked"]
+    kind: Literal["succeeded", "reused", "stopped", "failed", "crashed", "blocked"]
     reason: str | None = None
     summary: Summary | None = None
     model_key: str | None = None
+    reused_from: str | None = None
+    """The offered run whose files now lie in the attempt's folder, under the same names."""
 
 
 class Report(BaseModel):
@@ -145,3 +158,8 @@ def experiment_folder(experiment_id: str) -> str:
 def attempt_folder(experiment_id: str, attempt: int) -> str:
     """Leases don't guard the storage, so each attempt writes into a folder of its own."""
     return f"{experiment_folder(experiment_id)}/attempt-{attempt}"
+
+
+def key_in(folder: str, key: str) -> str:
+    """The key of a file's copy in another folder."""
+    return f"{folder}/{key.rpartition('/')[2]}"

@@ -116,6 +116,8 @@ class Experiment(Work):
     """The sweep that submitted it."""
     forked_from: str | None
     """The experiment from whose checkpoint it started."""
+    reused_from: str | None
+    """The finished experiment whose result it copied instead of training."""
     step: int
     """Optimizer steps taken so far."""
     total_steps: int | None
@@ -177,6 +179,8 @@ class Sweep(Work):
     """How many of those have ended."""
     experiments: dict[Status, int]
     """How many of its experiments have each status."""
+    reused: int
+    """How many of its experiments copied a finished run instead of training."""
     total_experiments: int
     """How many it will have in the end, with the confirmation runs."""
 

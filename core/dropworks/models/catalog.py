@@ -104,6 +104,10 @@ def models() -> dict[str, ModelInfo]:
     return found
 
 
+def is_from_entry_point(name: str) -> bool:
+    return name in models() and name not in _BUILT_IN
+
+
 def model_info(name: str) -> ModelInfo:
     """Raises `KeyError` for a name that is neither built in nor an installed package's."""
     return models()[f"{TIMM_PREFIX}<name>" if name.startswith(TIMM_PREFIX) else name]

@@ -3,7 +3,7 @@
 import io
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, BinaryIO, NamedTuple, cast
 from urllib.parse import unquote, urlsplit
@@ -114,6 +114,11 @@ class Storage:
                 stack.close()
 
     def copy(self, source: str, target: str) -> None:
+        """Copy a file, by a hard link or inside the bucket where the storage allows that."""
+        # After a failure, streaming either works or raises the error that names the cause.
+        with suppress(OSError):
+            self._backend.copy(_validated_key(source), _validated_key(target))
+            return
         with self.open(source) as reader, self.create(target) as writer:
             while chunk := reader.read(_CHUNK):
                 writer.write(chunk)

@@ -89,6 +89,11 @@ class Bucket:
                     advance(count)
                 upload.result()
 
+    def copy(self, source: str, target: str) -> None:
+        original = {"Bucket": self._name, "Key": self._prefix + source}
+        with _as_os_errors():
+            self._client.copy(original, self._name, self._prefix + target)
+
     def delete(self, key: str) -> None:
         below = [item["Key"] for item in self._objects_under(key)]
         with _as_os_errors():

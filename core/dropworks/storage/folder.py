@@ -50,6 +50,12 @@ class Folder:
             while chunk := file.read(_CHUNK):
                 advance(target.write(chunk))
 
+    def copy(self, source: str, target: str) -> None:
+        """Two keys can share a file's content, because a write replaces a file as a whole."""
+        original = self.path(source).resolve(strict=True)
+        self.path(target).parent.mkdir(parents=True, exist_ok=True)
+        self.path(target).hardlink_to(original)
+
     def delete(self, key: str) -> None:
         path = self.path(key)
         while path.is_dir() and not path.is_symlink():

@@ -193,6 +193,11 @@ class ExperimentRow(WorkRow):
         _SERIAL, ForeignKey("trials.id", ondelete="CASCADE"), index=True
     )
     forked_from: Mapped[str | None]
+    reused_from: Mapped[str | None]
+    spec_key: Mapped[str | None] = mapped_column(index=True)
+    """From its first attempt on, a hash that is equal for specs that differ only in length."""
+    reusable: Mapped[bool] = mapped_column(server_default=false())
+    """Whether its spec and its environment alone decide its result, so that copies may stand in."""
     workers: Mapped[int]
     cpus: Mapped[int]
     gpus: Mapped[float]

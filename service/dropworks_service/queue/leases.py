@@ -1,16 +1,18 @@
 """What runners do to experiments. Every write is conditional on the lease that a claim gave."""
 
 import secrets
+from typing import Any
 
 from sqlalchemy import Connection, or_, select, update
 
 from dropworks.messages import counted
 from dropworks.protocol import Assignment, Outcome, Report, Shape, attempt_folder
+from dropworks.records import Summary
 from dropworks.schemas import Status
 from dropworks_service.database import metrics, rows
 from dropworks_service.database.engine import now
 from dropworks_service.database.tables import ExperimentRow, JobRow
-from dropworks_service.queue import cluster, jobs, logs, order, states
+from dropworks_service.queue import cluster, jobs, logs, order, reuse, states
 from dropworks_service.queue.states import NO_LEASE
 from dropworks_service.settings import ServerSettings
 
@@ -52,6 +54,7 @@ def claim(connection: Connection, runner: JobRow, settings: ServerSettings) -> A
         spec=row.spec | left_open if row.gpus_by_default else row.spec,
         folder=attempt_folder(row.id, row.attempt),
         resume=row.checkpoint["key"] if row.checkpoint else None,
+        offers=reuse.offers(connection, row),
     )
 
 
@@ -75,6 +78,7 @@ def _start_attempt(
         report_sequence=0,
         step=position["step"],
         needs_follower=row.sweep_id is None,
+        **({} if row.attempt else reuse.classify(connection, row)),
     )
 
 
@@ -106,6 +110,8 @@ def record(
         each = f"{counted(row.workers, 'worker')} × {counted(environment.threads, 'thread')}"
         line = f"Training on {environment.device}: {each}, {environment.precision}"
         logs.write(connection, row.id, line)
+        if row.checkpoint and row.environment != values["environment"]:
+            values["reusable"] = False  # No single environment gives its result.
     if report.notices:
         logs.write(connection, row.id, *report.notices)
     if report.metrics:
@@ -125,12 +131,27 @@ def _finish(
         return states.move(connection, row, Status.FAILED, outcome.reason, **NO_LEASE)
     if outcome.kind == "blocked":
         return _requeue_for_storage(connection, row, outcome.reason)
+    if outcome.reused_from:
+        return _finish_as_reused(connection, row, outcome.reused_from)
     if outcome.summary is None:
         return release(connection, row, outcome.reason or "its runner stopped", settings)
-    logs.write(connection, row.id, logs.result_table(outcome.summary))
-    metrics.index_summaries(connection, {row.number: outcome.summary})
     result = outcome.model_dump(include={"summary", "model_key"})
-    return states.move(connection, row, Status.SUCCEEDED, **result, **NO_LEASE)
+    return _succeed(connection, row, outcome.summary, **result)
+
+
+def _finish_as_reused(connection: Connection, row: ExperimentRow, source_id: str) -> ExperimentRow:
+    if (adopted := reuse.adopt(connection, row, source_id)) is None:
+        logs.write(connection, row.id, f"Can't reuse {source_id}, since it has been deleted")
+        return _end_without_using_a_retry(connection, row)
+    return _succeed(connection, adopted, Summary.model_validate(adopted.summary))
+
+
+def _succeed(
+    connection: Connection, row: ExperimentRow, kept: Summary, **values: Any
+) -> ExperimentRow:
+    logs.write(connection, row.id, logs.result_table(kept))
+    metrics.index_summaries(connection, {row.number: kept})
+    return states.move(connection, row, Status.SUCCEEDED, **values, **NO_LEASE)
 
 
 def _requeue_for_storage(

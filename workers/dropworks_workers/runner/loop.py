@@ -14,7 +14,7 @@ from dropworks.storage import Storage
 from dropworks.training.devices import free_gpu_memory
 from dropworks_workers.job import connect
 from dropworks_workers.runner.attempt import attempt
-from dropworks_workers.runner.reporter import Reporter
+from dropworks_workers.runner.reuse import ReusingReporter
 from dropworks_workers.runner.storage_gate import StorageGate
 
 _RETRY_SECONDS = 1.0
@@ -31,7 +31,7 @@ def work(config: JobConfig) -> None:
             if server is None:
                 run_attempt(assignment, None)
                 continue
-            reporter = Reporter(server, assignment, config.stall_seconds)
+            reporter = ReusingReporter(server, assignment, config.stall_seconds, storage)
             try:
                 reporter.finish(run_attempt(assignment, reporter))
             except Exception as error:

@@ -93,6 +93,7 @@ present({
   facts: (work) => [
     work.sweep_id && h("a", { href: `${ROOT}/sweeps/${work.sweep_id}` }, "part of a sweep"),
     work.forked_from && h("a", { href: `${ROOT}/experiments/${work.forked_from}` }, `forked from ${work.forked_from}`),
+    work.reused_from && h("a", { href: `${ROOT}/experiments/${work.reused_from}` }, `reused from ${work.reused_from}`),
     work.attempt > 1 && h("span", `attempt ${work.attempt}`),
   ],
   actions: (work, epochs) => [
