@@ -43,6 +43,10 @@ def until(condition, timeout=120, pause=0.05):
     return value
 
 
+def log_of(handle):
+    return "\n".join(line.text for line in handle.logs())
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]

@@ -73,13 +73,16 @@ class Stage:
     def step(self):
         """Train one epoch of what runs, or of the head of the queue. False if there is neither."""
         sweeps.advance_all(self.service.database)
+        offers = []
         if (row := self.do(leases.held_by, self.runner.id)) is None:
             if (claim := self.do(leases.claim, self.runner, self.service.settings)) is None:
                 return False
-            row = self.do(experiments.get, claim.experiment_id)
+            row, offers = self.do(experiments.get, claim.experiment_id), claim.offers
         report = Report(lease=row.lease, sequence=row.report_sequence + 1)
         if row.stop_as:
             report.outcome = Outcome(kind="stopped")
+        elif offers:
+            report.outcome = Outcome(kind="reused", reused_from=offers[-1].id)
         else:
             self._train(row, report)
         self.do(leases.record, row, report, self.service.settings)
@@ -100,4 +103,4 @@ class Stage:
             report.outcome = Outcome(kind="failed", reason="it crashed")
         elif epoch == row.spec["training"]["epochs"]:
             summary = Summary(**fields, test_loss=1, test_error=error, test_examples=1000)
-            report.outcome = Outcome(kind="succeeded", summary=summary)
+            report.outcome = Outcome(kind="succeeded", summary=summary, model_key=f"model-{row.id}")

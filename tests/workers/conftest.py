@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from dropworks.protocol import JobConfig, token_key
+from dropworks.protocol import JobConfig, Shape, token_key
 from dropworks_service.queue import jobs
 from tests.support.proxy import Proxy
 
@@ -36,3 +36,9 @@ def new_job(service, proxy, tmp_path):
         )
 
     return new_job
+
+
+@pytest.fixture
+def config(new_job, monkeypatch):
+    monkeypatch.setattr("dropworks_service.api.workers._LONG_POLL_SECONDS", 0.05)
+    return new_job("runner", shape=Shape(workers=1, cpus=1, gpus=0))

@@ -88,6 +88,16 @@ def test_a_file_of_several_parts_is_copied_whole_and_deleted(storage):
         storage.read("folder/large")
 
 
+def test_a_copy_stays_inside_the_bucket(storage, proxy):
+    storage.write("file", b"content")
+    proxy.requests.clear()
+    storage.copy("file", "copy")
+    assert [each.method for each in proxy.requests] == ["HEAD", "PUT"]
+    assert storage.read("copy") == b"content"
+    with pytest.raises(FileNotFoundError):
+        storage.copy("missing", "copy")
+
+
 def test_what_another_client_stored_is_listed_read_and_deleted(s3, storage, request):
     root = f"bucket/{request.node.name}"
     s3.files.create_dir(f"{root}/a/b")

@@ -19,6 +19,20 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     assert (storage.names("a"), storage.read("a/file")) == (["file"], b"old")
 
 
+def test_a_copy_takes_no_room_and_is_independent_of_its_original(tmp_path):
+    storage = Storage(tmp_path)
+    storage.write("a/file", b"old")
+    storage.write("taken", b"other")
+    for target in ("b/copy", "taken"):
+        storage.copy("a/file", target)
+    assert (tmp_path / "b/copy").samefile(tmp_path / "a/file")
+    storage.write("a/file", b"new")
+    storage.delete("a")
+    assert storage.read("b/copy") == storage.read("taken") == b"old"
+    with pytest.raises(FileNotFoundError):
+        storage.copy("a/file", "c/copy")
+
+
 def test_a_key_cannot_lead_out_of_the_storage(tmp_path):
     storage = Storage(tmp_path / "storage")
     for use in (storage.delete, storage.read, storage.create):

@@ -1,7 +1,5 @@
 """A runner's loop, on a thread of this process, with a real server and real training."""
 
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from itertools import cycle
 
 import httpx
@@ -10,41 +8,19 @@ import pytest
 from dropworks.client import ApiError
 from dropworks.plugins import registry
 from dropworks.plugins.description import source_key
-from dropworks.protocol import Shape, token_key
-from dropworks_service.queue import jobs
+from dropworks.protocol import token_key
 from dropworks_workers.runner import loop
 from tests.support.plugins import plugin_file
 from tests.support.proxy import Answer
 from tests.support.records import untimed
-from tests.support.servers import small, until
-
-
-@pytest.fixture
-def config(new_job, monkeypatch):
-    monkeypatch.setattr("dropworks_service.api.workers._LONG_POLL_SECONDS", 0.05)
-    return new_job("runner", shape=Shape(workers=1, cpus=1, gpus=0))
-
-
-@contextmanager
-def working(service, config):
-    with ThreadPoolExecutor(1) as pool:
-        runner = pool.submit(loop.work, config)
-        try:
-            yield runner
-        finally:
-            with service.database.write() as connection:
-                jobs.retire(connection, config.id)
-        runner.result()
+from tests.support.runners import working
+from tests.support.servers import log_of, small, until
 
 
 def ended(handle, runner):
     until(lambda: runner.done() or not handle.get().status.active, timeout=60)
     state = handle.get()
     return state.status, state.attempt, [metrics.epoch for metrics in handle.metrics()]
-
-
-def log_of(handle):
-    return "\n".join(line.text for line in handle.logs())
 
 
 @pytest.mark.parametrize("foreign", [[408, 429], [404, 401, 200]])
