@@ -14,6 +14,7 @@ OLD_SWEEP = {"configurations": [], "margin": None, "folds": None, "budget": None
 
 def upgrade() -> None:
     _add_phases()
+    _add_reuse()
     _fill_in_sweeps()
 
 
@@ -33,6 +34,16 @@ def _add_phases() -> None:
     op.execute(sweeps.update().where(sweeps.c.search_ended).values(phase="confirmation"))
     op.execute(sweeps.update().where(sweeps.c.status == "succeeded").values(phase="verdict"))
     op.drop_column("sweeps", "search_ended")
+
+
+def _add_reuse() -> None:
+    for column in (
+        sa.Column("reused_from", sa.Text()),
+        sa.Column("spec_key", sa.Text()),
+        sa.Column("reusable", sa.Boolean(), nullable=False, server_default=sa.false()),
+    ):
+        op.add_column("experiments", column)
+    op.create_index("ix_experiments_spec_key", "experiments", ["spec_key"])
 
 
 def _fill_in_sweeps() -> None:

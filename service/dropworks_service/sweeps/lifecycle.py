@@ -92,13 +92,14 @@ def present(connection: Connection, found: Sequence[SweepRow], url: str) -> list
     seen, ids = cluster.read(connection), [row.id for row in found]
     waiting = Waiting(connection, seen)
     tallies: dict[str | None, Counter[Status]] = defaultdict(Counter)
-    by_status = select(ExperimentRow.sweep_id, ExperimentRow.status, func.count()).where(
-        ExperimentRow.sweep_id.in_(ids)
-    )
-    for id, status, number in connection.execute(
-        by_status.group_by(ExperimentRow.sweep_id, ExperimentRow.status)
+    reused: Counter[str | None] = Counter()
+    kinds = ExperimentRow.sweep_id, ExperimentRow.status
+    by_status = select(*kinds, func.count(), func.count(ExperimentRow.reused_from))
+    for id, status, number, copies in connection.execute(
+        by_status.where(ExperimentRow.sweep_id.in_(ids)).group_by(*kinds)
     ):
         tallies[id][status] = number
+        reused[id] += copies
     searched = TrialRow.sweep_id.in_(ids), TrialRow.role != "confirmation"
     by_sweep = select(TrialRow.sweep_id, func.count(), func.count(TrialRow.standing)).where(
         *searched
@@ -126,6 +127,7 @@ def present(connection: Connection, found: Sequence[SweepRow], url: str) -> list
                 "configurations": total,
                 "configurations_ended": ended,
                 "experiments": +tally,
+                "reused": reused[row.id],
                 "total_experiments": tally.total() if row.finished_at else to_come,
             }
         )

@@ -25,7 +25,11 @@ present({
   facts: (work) => {
     const filter = new URLSearchParams({ filter: `sweep_id = '${work.id}'` });
     const done = work.finished_at ? plural(ended(work), "run") : `${count(ended(work))} of ${plural(work.total_experiments, "run")} ended`;
-    return [h("span", `${work.spec.search} of ${plural(work.configurations, "configuration")}`), h("a", { href: `${ROOT}/?${filter}` }, done)];
+    return [
+      h("span", `${work.spec.search} of ${plural(work.configurations, "configuration")}`),
+      h("a", { href: `${ROOT}/?${filter}` }, done),
+      work.reused > 0 && h("span", `${count(work.reused)} reused`),
+    ];
   },
   show(work) {
     const first = !sweep;
