@@ -42,7 +42,7 @@ def metadata(content: bytes) -> dict[str, str]:
 def checked(blocks: Iterable[bytes], name: object, advice: str = RETRAIN) -> Iterator[Buffer]:
     """Yield a file's blocks, and raise `DamagedFile` instead of finishing if the file is damaged.
 
-    Files of format version 1 have no checksum, so only their header and their length are checked.
+    A model or checkpoint of format 1 has no checksum, so only its header and length are checked.
     """
     blocks, start = iter(blocks), b""
     for first in blocks:
@@ -52,7 +52,7 @@ def checked(blocks: Iterable[bytes], name: object, advice: str = RETRAIN) -> Ite
     try:
         end, header = _header_end(start), _header(start)
         file_metadata = header.pop("__metadata__")
-        expected = None if file_metadata["version"] == "1" else file_metadata[KEY]
+        expected = file_metadata.get(KEY) if file_metadata["version"] == "1" else file_metadata[KEY]
         length = end + max((tensor["data_offsets"][1] for tensor in header.values()), default=0)
     except (ValueError, LookupError, TypeError, AttributeError):
         cause = "its header is damaged, or it is not a file of Dropworks"
