@@ -1,5 +1,7 @@
 """Which finished runs a claim offers for reuse, on both databases."""
 
+from itertools import pairwise
+
 import pytest
 from sqlalchemy import event
 
@@ -147,16 +149,18 @@ def test_a_sweep_that_is_being_deleted_gives_nothing_more(client, stage):
     assert claim(stage).offers == []
 
 
-def test_asha_judges_a_trial_of_which_one_seed_is_reused(client, stage):
+def test_asha_judges_a_trial_of_which_one_seed_is_reused(client, stage, monkeypatch):
+    monkeypatch.setattr("dropworks_service.api.drivers._LONG_POLL_SECONDS", 0)
     client.submit(small(dropout={"samples": 2}, training={"epochs": 8, "seed": 1}))
     stage.drain()
     fields = {"seeds": [0, 1, 2], "confirmation": 0, "stop_early": "asha", "concurrency": 2}
     sweep = client.submit(small_sweep(epochs=8, **fields))
-    driver, after = stage.driver(sweep), 0
-    for rung in (1, 2, 4, 8):
-        stage.drain()
-        score = driver.request("POST", "/trials/1/follow", params={"after": after}).json()
-        assert (score["epoch"], score["score"]) == (after := rung, 0.25)
+    driver = stage.driver(sweep)
+    for after, rung in pairwise([0, 1, 2, 4, 8]):
+        for _ in ("let it go on", "read its score"):
+            stage.drain()
+            score = driver.request("POST", "/trials/1/follow", params={"after": after}).json()
+        assert (score["epoch"], score["score"]) == (rung, 0.25)
     assert (sweep.get().experiments, sweep.get().reused) == ({"succeeded": 6}, 1)
 
 
@@ -165,7 +169,9 @@ def test_the_search_for_offers_uses_the_index_of_keys(client, stage, service):
     client.submit(one_run())
     row, statements = stage.do(experiments.get, claim(stage).experiment_id), []
     with service.database.read() as connection:
-        event.listen(connection, "before_cursor_execute", lambda *seen: statements.append(seen[2:4]))
+        event.listen(
+            connection, "before_cursor_execute", lambda *seen: statements.append(seen[2:4])
+        )
         reuse.offers(connection, row)
         [(text, parameters)] = statements
         plan = connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {text}", parameters).all()
