@@ -1,5 +1,7 @@
 """Requests that need room in the storage."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 
@@ -15,7 +17,10 @@ def database_url(tmp_path):
     return f"sqlite:///{tmp_path}/test.db"
 
 
-def test_a_fork_without_room_is_refused_with_the_cause_and_leaves_nothing(service, client):
+def test_a_fork_without_room_is_refused_with_the_cause_and_leaves_nothing(
+    service, client, monkeypatch
+):
+    monkeypatch.setattr("pathlib.Path.hardlink_to", Mock(side_effect=OSError("no hard links here")))
     source = client.submit(small())
     service.storage.write("checkpoint", bytes(9_000_000))
     with service.database.write() as connection:

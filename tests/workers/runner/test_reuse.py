@@ -58,7 +58,7 @@ def test_an_equal_run_is_reused_and_outlives_its_source(run_sweep, tmp_path):
 def test_any_difference_in_the_environment_prevents_reuse(service, run_sweep):
     source = run_sweep()[1]
     true = source.get().environment.model_dump()
-    others = {name: "another" for name in Environment.model_fields} | {"threads": 99}
+    others = dict.fromkeys(Environment.model_fields, "another") | {"threads": 99}
     others["versions"] = true["versions"] | {"torch": "0.1"}
     for name, value in others.items():
         row = row_of(service, source)
