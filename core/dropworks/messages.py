@@ -29,3 +29,11 @@ def counted(number: float, noun: str) -> str:
     """Such as `1 row`, `1,200 rows` or `0.5 CPUs`."""
     digits = f"{number:,}" if isinstance(number, int) else f"{number:g}"
     return f"{digits} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    """Such as `40 s`, `2.5 min` or `12 h`."""
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    number, unit = (seconds / 60, "min") if seconds < 5400 else (seconds / 3600, "h")
+    return f"{round(number, 1 if number < 10 else None):g} {unit}"

@@ -253,6 +253,8 @@ class Dataset(DatasetEntry):
     """Whether its image files were tried. Otherwise `data` counts any that a job will leave out."""
     image_side: int | None = None
     """The median longer side of some training images. Only the route for one data set gives it."""
+    saved_splits: list[str] | None = None
+    """The splits that its files give labels for, such as train alone. Likewise."""
 
 
 class PluginFile(Section):

@@ -1,6 +1,6 @@
 """Live progress in the terminal."""
 
-from typing import Any
+from collections.abc import Iterable
 
 from rich.progress import (
     BarColumn,
@@ -12,12 +12,11 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
-from dropworks.client import Handle
 from dropworks.schemas import Experiment, LogLine, Status, Sweep, Work
 from dropworks_service.cli.terminal import err, out, say
 
 
-def watch(handle: Handle[Any], *, quiet: bool = False) -> Work:
+def watch(events: Iterable[object], *, quiet: bool = False) -> Work:
     """Print the log as it grows, above a progress bar. With `quiet` both go to stderr."""
     console = err if quiet else out
     bar = Progress(
@@ -34,7 +33,7 @@ def watch(handle: Handle[Any], *, quiet: bool = False) -> Work:
     )
     with bar:
         task, said = bar.add_task("", total=None), None
-        for event in handle.events():
+        for event in events:
             if isinstance(event, LogLine):
                 say(event.text, console)
             elif isinstance(event, Work):

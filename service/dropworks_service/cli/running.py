@@ -1,5 +1,6 @@
 """Commands that start, follow and stop work."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
@@ -29,13 +30,17 @@ Changes = Annotated[
 ]
 
 
-def _changed(document: Any, changes: list[str] | None) -> Any:
+def parse_changes(changes: list[str] | None) -> Iterator[tuple[str, Any]]:
     for change in changes or []:
         path, equals, value = change.partition("=")
         if not (equals and path.strip()):
             raise typer.BadParameter(f"{change!r} should be PATH=VALUE", param_hint="--set")
-        path = placed(path.strip()) if is_sweep(document) else path.strip()
-        document = with_value(document, path, documents.parse(value.encode()))
+        yield path.strip(), documents.parse(value.encode())
+
+
+def _changed(document: Any, changes: list[str] | None) -> Any:
+    for path, value in parse_changes(changes):
+        document = with_value(document, placed(path) if is_sweep(document) else path, value)
     return document
 
 
@@ -70,7 +75,7 @@ def _follow(client: Client, id: str, as_json: bool, *, owned: bool) -> Work:
     """Watch to the end. Ctrl-C pauses work that this command started."""
     handle = find(client, id)
     try:
-        return progress.watch(handle, quiet=as_json)
+        return progress.watch(handle.events(), quiet=as_json)
     except KeyboardInterrupt:
         if owned:
             with suppress(ClientError):

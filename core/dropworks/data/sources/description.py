@@ -33,7 +33,13 @@ def describe(name: str, data_dir: Path, storage: Storage | None) -> Dataset | No
     elif is_quick_to_survey(source):
         survey = cached_survey(source, located.stamp, Cache(storage, name, silent), silent)
     data = default_summary(name, source, survey)
-    return Dataset(**dict(entry), data=data, decoded=bool(survey), image_side=_image_side(source))
+    return Dataset(
+        **dict(entry),
+        data=data,
+        decoded=bool(survey),
+        image_side=_image_side(source),
+        saved_splits=[role for role in source.splits if len(source.labelled(role))],
+    )
 
 
 def _image_side(source: Source) -> int | None:

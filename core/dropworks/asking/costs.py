@@ -1,0 +1,80 @@
+"""A rough estimate of how long runs take. The sweep itself keeps to the budget by the clock."""
+
+import math
+from typing import NamedTuple
+
+from dropworks.spec import ExperimentSpec
+
+RUNNER_START_SECONDS = 14.0
+"""From a submission to the first step, on a runner that has yet to import torch."""
+
+_FLOPS_PER_PIXEL = {
+    "mlp": 1.5e3,
+    "poster_cnn": 6.5e3,
+    "squeezenet": 30e3,
+    "timm/resnet18": 72e3,
+    "cnn8": 280e3,
+    "vgg16": 620e3,
+}
+"""Of a forward pass, by the start of the model's name."""
+_UNKNOWN_FLOPS_PER_PIXEL = 160e3
+"""ResNet-50's."""
+_CORE_FLOPS, _GPU_FLOPS = 100e9, 10e12
+_RUN_SECONDS, _EPOCH_SECONDS, _STEP_SECONDS = 0.2, 0.005, 0.002
+"""What a run, an epoch and a step take whatever the model, as a mean over the methods."""
+_BACKBONE_LOAD_SECONDS = 0.4
+_PLUGIN_SIDE, _BACKBONE_SIDE = 28, 224
+_STEPS_TO_SETTLE, _FEWEST_EPOCHS, _MOST_EPOCHS = 400, 12, 60
+
+
+class Cluster(NamedTuple):
+    cpus: int
+    gpus: int = 0
+
+
+class Sizes(NamedTuple):
+    """The examples of one run."""
+
+    train: int
+    val: int
+    test: int
+
+
+class Cost(NamedTuple):
+    run: float
+    """The seconds of one run."""
+    setup: float
+    """The seconds before the first run: a frozen backbone's one pass over the images."""
+    runners: int
+    """How many runs go on at once."""
+
+    def seconds(self, runs: int) -> float:
+        return self.setup + math.ceil(runs / self.runners) * self.run
+
+
+def cost(spec: ExperimentSpec, epochs: int | None, sizes: Sizes, cluster: Cluster) -> Cost:
+    """`epochs` is None where a pilot will choose them."""
+    resources = spec.resources
+    cores = resources.cpus_per_worker or 1
+    gpus = min(cluster.gpus, 1) if resources.gpus_per_worker is None else resources.gpus_per_worker
+    workers = int(cluster.gpus / gpus) if gpus else cluster.cpus // cores
+    runners = max(workers // resources.workers, 1)
+    speed = resources.workers * (_GPU_FLOPS * gpus if gpus else _CORE_FLOPS * cores)
+    forward = _forward_flops(spec) / speed
+    steps = math.ceil(sizes.train / spec.training.batch_size)
+    epochs = epochs or min(max(_STEPS_TO_SETTLE // steps, _FEWEST_EPOCHS), _MOST_EPOCHS)
+    run = _RUN_SECONDS + epochs * (_EPOCH_SECONDS + steps * _STEP_SECONDS)
+    if spec.model.pretrained:
+        run += _BACKBONE_LOAD_SECONDS
+    if spec.model.freeze and not (spec.dataset.augment.crop or spec.dataset.augment.flip):
+        return Cost(run, forward * sum(sizes), runners)
+    passes = 1 if spec.model.freeze else 3  # The backward pass costs two forward ones.
+    return Cost(
+        run + forward * (epochs * (passes * sizes.train + sizes.val) + sizes.test), 0, runners
+    )
+
+
+def _forward_flops(spec: ExperimentSpec) -> float:
+    known = (flops for name, flops in _FLOPS_PER_PIXEL.items() if spec.model.name.startswith(name))
+    side = spec.dataset.image_size or (_PLUGIN_SIDE if spec.plugin("dataset") else _BACKBONE_SIDE)
+    return next(known, _UNKNOWN_FLOPS_PER_PIXEL) * side**2
