@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
 
-from dropworks.spec.experiment import ObjectiveName
 from dropworks.spec.duration import Duration
+from dropworks.spec.experiment import ObjectiveName
 from dropworks.spec.sweep import placed
 from dropworks.validation import NotBoolean, Section, Text
 
@@ -37,5 +37,7 @@ class Request(Section):
     """The time until the answer, from the start of the command."""
     margin: Annotated[float, Field(gt=0), NotBoolean] | None = None
     """The largest difference that doesn't matter, in the objective's units."""
-    changes: Annotated[dict[str, JsonValue], AfterValidator(_in_the_sweep)] = {}
+    changes: Annotated[dict[str, JsonValue], AfterValidator(_in_the_sweep)] = Field(
+        default_factory=dict
+    )
     """Fields of the sweep or its experiments by their dotted paths. They win over the planner's."""

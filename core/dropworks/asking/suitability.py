@@ -75,7 +75,7 @@ def check_splits(name: str, data: DataSummary, folds: int) -> None:
     if folds == 1 and data.test < _FEWEST_TESTED:
         raise DataError(
             f"{name} has {counted(data.test, 'test example')}, too few to tell methods apart: it "
-            f"takes at least {_FEWEST_TESTED}. Add some, or pool its splits with --set folds={FOLDS}"
+            f"takes at least {_FEWEST_TESTED}. Add some, or pool the splits: --set folds={FOLDS}"
         )
 
 

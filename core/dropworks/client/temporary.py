@@ -26,7 +26,7 @@ def connect(*, trains: bool = False) -> Iterator[Client]:
             yield client
         return
     with subprocess.Popen(
-        [sys.executable, "-m", _PROGRAM, json.dumps(trains)],
+        [sys.executable, "-P", "-m", _PROGRAM, json.dumps(trains)],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         start_new_session=True,  # so that after Ctrl-C it is still there to pause the work

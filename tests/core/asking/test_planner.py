@@ -83,7 +83,7 @@ def test_a_few_hundred_uneven_photos_get_a_frozen_backbone_folds_and_a_balanced_
     found = planned(dataset(UNEVEN, side=640))
     spec = found.shared
     assert (spec.model.name, spec.model.freeze) == ("timm/resnet18.a1_in1k", True)
-    assert not (spec.dataset.augment.crop or spec.dataset.augment.flip)
+    assert dict(spec.dataset.augment) == {"crop": False, "flip": False}
     assert (found.sweep["folds"], found.sweep["objective"]) == (5, "val_balanced_error")
     assert spec.training.class_weights == "balanced"
     assert found.detectable > planned(dataset([72] * 5, side=640)).detectable
@@ -122,11 +122,11 @@ def test_folds_are_not_chosen_where_they_would_mix_a_users_splits_or_lack_a_clas
 
 def test_a_large_data_set_is_limited_to_what_the_budget_allows_and_the_plan_says_so():
     data = dataset([6000] * 10, side=28)
-    short, longer, ample = (planned(data, budget=budget) for budget in ("20m", "2h", "7d"))
+    short, longer, ample = (planned(data, budget=budget) for budget in ("10m", "30m", "7d"))
     assert short.shared.dataset.train_limit < longer.shared.dataset.train_limit
     assert ample.shared.dataset.train_limit is None
     assert f"It takes {short.shared.dataset.train_limit:,} of the 48,000" in said(short)
-    assert short.seconds <= 20 * 60
+    assert short.seconds <= 10 * 60
 
 
 def test_the_time_already_spent_comes_out_of_the_sweeps_budget():
