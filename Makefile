@@ -3,8 +3,8 @@ BIN := .venv/bin
 
 .PHONY: run test test-integration lint install
 
-run: install ## Train an example on digits, through the real service
-	$(BIN)/dropworks run examples/digits.yaml
+run: install ## Ask which dropout to use on digits, through the real service
+	$(BIN)/dropworks ask digits --budget 2m
 
 test: install ## All that needs no other program
 	$(BIN)/pytest -m 'not integration'

@@ -18,6 +18,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LIBRARY = ROOT / "docs" / "python.md"
 # These need the reader's files or ids, a download, or a terminal of their own.
 ONLY_PARSED = re.compile(r"~/|\b[A-Z_]*ID\b|examples/(\S+/|fast|tpe)|\bserve\b|\bpredict\b")
+# A whole comparison takes a minute, and tests/end_to_end has a short one.
+ONLY_PLANNED = re.compile(r"^dropworks ask (?!.*--set)")
 
 
 def blocks(page, language):
@@ -40,6 +42,7 @@ def commands(page):
     for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
         command = line.partition(" #")[0]
         if command.startswith("dropworks"):
+            command += " --dry-run" * bool(ONLY_PLANNED.search(command))
             yield f"{command} --help" if ONLY_PARSED.search(command) else command
         elif command.startswith(("curl", "URL=")):  # the rest sets up, as CI and other tests do
             yield command

@@ -24,6 +24,9 @@ def _in_the_sweep(changes: dict[str, JsonValue]) -> dict[str, JsonValue]:
     return {placed(path): value for path, value in changes.items()}
 
 
+_Changes = Annotated[dict[str, JsonValue], AfterValidator(_in_the_sweep)]
+
+
 class Request(Section):
     """The planner chooses whatever is left out."""
 
@@ -37,7 +40,5 @@ class Request(Section):
     """The time until the answer, from the start of the command."""
     margin: Annotated[float, Field(gt=0), NotBoolean] | None = None
     """The largest difference that doesn't matter, in the objective's units."""
-    changes: Annotated[dict[str, JsonValue], AfterValidator(_in_the_sweep)] = Field(
-        default_factory=dict
-    )
+    changes: _Changes = Field(default_factory=dict)
     """Fields of the sweep or its experiments by their dotted paths. They win over the planner's."""
