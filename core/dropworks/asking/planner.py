@@ -150,7 +150,8 @@ class _Drafts:
         if not cluster.gpus or model == suitability.SMALLEST_MODEL:
             # Many runs of one core each finish sooner than one after another on all cores.
             base["resources"] = {"cpus_per_worker": 1, "gpus_per_worker": 0}
-        self._sweep = {"name": f"ask {dataset.name}"[:200], "base": base, "objective": objective}
+        name = f"ask {dataset.name}"[:200]
+        self._sweep: dict[str, Any] = {"name": name, "base": base, "objective": objective}
         if request.margin:
             self._sweep["margin"] = request.margin
         self._contest = enter(self._experiment(self._changed({})), plugins, request.methods)
@@ -234,9 +235,7 @@ def _refuse_budget(smallest: Plan, request: Request) -> NoReturn:
         """Rounded up with room to spare, since the next start may be slower."""
         return f"{math.ceil((overhead + smallest.cost.seconds(runs)) / 60 + 0.25)}m"
 
-    message = (
-        f"is too short for one round of {smallest.shared.model.name} on this data: "
-        f"{budget_for(smallest.fewest_runs)} would do for that, and {budget_for(smallest.runs)} "
-        "for the whole comparison. Fewer methods or a smaller model take less"
-    )
+    least, whole = budget_for(smallest.fewest_runs), budget_for(smallest.runs)
+    message = f"is too short for one round of {smallest.shared.model.name} on this data: give it "
+    message += least if least == whole else f"{least}, or {whole} for the whole comparison"
     raise SpecError(Problem(field="budget", value=duration(request.budget), message=message))

@@ -36,7 +36,7 @@ class Request(Section):
     """The challengers. The baselines always take part."""
     objective: Annotated[ObjectiveName, BeforeValidator(_on_validation)] | None = None
     """A metric's name, with or without `val_`."""
-    budget: Duration = Field(default=DEFAULT_BUDGET, validate_default=True)  # type: ignore[assignment]
+    budget: Duration = Field(default=DEFAULT_BUDGET, validate_default=True)
     """The time until the answer, from the start of the command."""
     margin: Annotated[float, Field(gt=0), NotBoolean] | None = None
     """The largest difference that doesn't matter, in the objective's units."""
