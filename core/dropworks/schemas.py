@@ -191,7 +191,7 @@ class Dataset(DatasetEntry):
     data: DataSummary | None = None
     """What a spec that only names it would read. Null for a plugin's, or before a download."""
     decoded: bool = False
-    """Whether its image files were tried. Otherwise `data` counts any that a job will leave out."""
+    """Whether its image files were tried. Otherwise `data` counts any that a run will leave out."""
 
 
 class PluginFile(Section):

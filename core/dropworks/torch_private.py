@@ -22,7 +22,7 @@ def skip_capture_check(optimizer: optim.Optimizer) -> None:
     """Keep the optimizer's step from asking the current GPU whether it is capturing a graph.
 
     Adam asks even for weights on the CPU. That opens a context on GPU 0, which takes some hundred
-    MB of the memory of whichever job is using it.
+    MB of the memory of whichever run is using it.
     """
     for name in CAPTURE_CHECKS:
         setattr(optimizer, name, lambda: None)

@@ -51,6 +51,8 @@ class Input(ABC):
     preprocessing: Preprocessing
     evaluation_batch_size: int
     """Enough examples to keep the device busy."""
+    notices: Sequence[str] = ()
+    """What the user should know of how the data is used."""
 
     @abstractmethod
     def draw_augmentation(self, random: np.random.Generator, count: int) -> list[Integers]:

@@ -64,6 +64,10 @@ class SeededExamples(Examples, Dataset[Tensor]):
         )
         return iter(loader)
 
+    def is_random(self) -> bool:
+        """Whether the first example comes out differently under some other seeds."""
+        return any(not self[0, seed].equal(self.first) for seed in range(_SPOT_CHECKS))
+
     def image(self, row: int) -> bytes:
         return self[row, fixed_seed(row)].numpy().tobytes()
 
@@ -136,7 +140,15 @@ def read_splits(
                 f"split has {tuple(shape)}: have their transforms give one shape"
             )
     count = 1 + max(int(split.labels.max()) for split in examples.values())
-    return Source(name, _class_names(splits["train"], count), dict(examples)), examples
+    names = _class_names(splits["train"])
+    for split in examples.values():
+        if names and (others := _class_names(split.dataset)) and others != names[: len(others)]:
+            raise DataError(
+                f"{split.name} numbers its classes as {others!s:.200}, and the train split as "
+                f"{names!s:.200}: a label should mean one class in every split"
+            )
+    classes = names if len(names) >= count else list(map(str, range(count)))
+    return Source(name, classes, dict(examples)), examples
 
 
 def _listed_labels(dataset: Any) -> np.ndarray | None:
@@ -149,13 +161,12 @@ def _listed_labels(dataset: Any) -> np.ndarray | None:
     return None if listed is None or _transforms_labels(dataset) else np.asarray(listed)
 
 
-def _class_names(dataset: Any, count: int) -> list[str]:
+def _class_names(dataset: Any) -> list[str]:
     """torchvision's Datasets name their classes, by their labels before any `target_transform`."""
     if isinstance(dataset, Subset):
-        return _class_names(dataset.dataset, count)
+        return _class_names(dataset.dataset)
     names = [] if _transforms_labels(dataset) else getattr(dataset, "classes", [])
-    is_named = isinstance(names, list | tuple) and len(names) >= count
-    return [str(name) for name in (names if is_named else range(count))]
+    return list(map(str, names)) if isinstance(names, list | tuple) else []
 
 
 def _transforms_labels(dataset: Any) -> bool:

@@ -85,6 +85,12 @@ class TorchDatasets(Input):
         # On the CPU, reading processes would take their cores from the training step.
         self._processes = torch.get_num_threads() - 1 if device.type == "cuda" else 0
         self._in_memory: dict[Role, Tensor] = {}
+        self.notices = [
+            f"The {role} examples are scored under the random transforms of {split.name}. To score "
+            f"them as they are, return a {role} split whose transforms draw nothing"
+            for role, split in self._examples.items()
+            if role != "train" and len(self._rows[role]) and split.is_random()
+        ]
         digests = {role: self._digest(role, progress) for role in subsets}
         self.fingerprint = fingerprint(source.classes, digests)
         self.fingerprints = {role: fingerprint(source.classes, digests[role]) for role in subsets}

@@ -102,7 +102,9 @@ class Method(Section):
             message = f"should be one number, or one for each of the model's {sites} dropout sites"
             refuse("dropout.ratios", self.ratios, message)
         self.views = self.views and model.has_views and self.samples > 1
-        if self.samples > 1 and not (self.views or any(self.random_ratios)):
+        # Where only a trial pass tells which site is the last, any of them may draw masks.
+        ratios = self.random_ratios if model.sites_are_in_order else self.ratios
+        if self.samples > 1 and not (self.views or any(ratios)):
             message = (
                 "would all be identical, since no dropout site draws a random mask: "
                 "use 1, or a method and ratios that leave one random"

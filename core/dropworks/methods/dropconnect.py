@@ -26,8 +26,7 @@ class DropConnect(Standard):
                 f"directly after a dropout site of this model ({names})"
             )
         for site in forward.sites:
-            if not site.linears:
-                forward.insert(site, self.layer(site))
+            forward.insert(site, self.layer(site), not_before=site.linears)
             for linear in site.linears:
                 forward.replace(linear, nn.DropConnect(linear, site.ratio, samples=self.samples))
 

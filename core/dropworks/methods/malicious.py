@@ -54,8 +54,13 @@ class Malicious(Method):
         linear = _output_layer(forward)
         last = next((site for site in forward.sites if linear in site.linears), forward.sites[-1])
         for site in forward.sites:
-            if site is not last:
-                forward.insert(site, self.layer(site))
+            forward.insert(site, self.layer(site), not_before=[linear])
+        is_random = self.views or self.schedule.falls_back or any(each.p for each in forward.layers)
+        if self.samples > 1 and not is_random:
+            raise ExperimentError(
+                f"dropout.samples: the {self.samples} samples would be identical, since malicious "
+                "dropout takes this model's only random site: use 1, or a periodic schedule"
+            )
         try:
             layer = MaliciousDropout(
                 linear,

@@ -34,13 +34,24 @@ def set_backbone_dropout(network: Network, ratio: float | Literal["auto"], image
     """
     sites = {site.module for site in network.sites if _is_dropout(site.module)}
     changed = _set_ratios(network.trunk, ratio) if ratio != "auto" and ratio > 0 else None
+    if ratio == 0:
+        # These layers can't be put in evaluation mode: cuDNN's RNNs would have no backward pass.
+        for module in filter(_has_inner_dropout, network.trunk.modules()):
+            vars(module)["dropout"] = 0.0
     network.keep_in_eval([*sites, *filter(_is_dropout, network.head.modules())])
     random_modules = _random_modules(network, images)
     turned_off = [
         module
         for module, is_last in random_modules
-        if ratio == 0 or (is_last and type(module).__name__ not in _DROP_PATH_RATIOS)
+        if ratio == 0 or (is_last and _drops_its_output(module))
     ]
+    also_earlier = [each for each, is_last in random_modules if each in turned_off and not is_last]
+    if ratio != 0 and also_earlier:
+        raise ExperimentError(
+            f"dropout.backbone: {type(also_earlier[0]).__name__} draws masks both just before the "
+            "last layer and earlier, and the two can't be set apart: give each place an nn.Dropout "
+            "layer, or set this to 0 to turn them all off"
+        )
     network.keep_in_eval(turned_off)
     if ratio == 0 and random_modules and (remaining := _random_modules(network, images)):
         raise ExperimentError(
@@ -58,6 +69,16 @@ def _is_dropout(module: nn.Module) -> bool:
     return isinstance(module, _DROPOUT_LAYERS)
 
 
+def _has_inner_dropout(module: nn.Module) -> bool:
+    """Whether it has dropout between its own weights, at the ratio in its attribute `dropout`."""
+    is_stacked = isinstance(module, nn.RNNBase) and module.num_layers > 1
+    return is_stacked or isinstance(module, nn.MultiheadAttention)
+
+
+def _drops_its_output(module: nn.Module) -> bool:
+    return not (_has_inner_dropout(module) or type(module).__name__ in _DROP_PATH_RATIOS)
+
+
 def _set_ratios(trunk: nn.Module, ratio: float) -> set[nn.Module]:
     """Set the ratio of every dropout layer, and return those layers.
 
@@ -72,9 +93,7 @@ def _set_ratios(trunk: nn.Module, ratio: float) -> set[nn.Module]:
     for module, name in paths:
         setattr(module, name, ratio * getattr(module, name) / deepest if deepest else ratio)
     layers = [(module, "p") for module in trunk.modules() if _is_dropout(module)]
-    layers += [
-        (each, "dropout") for each in trunk.modules() if isinstance(each, nn.MultiheadAttention)
-    ]
+    layers += [(module, "dropout") for module in trunk.modules() if _has_inner_dropout(module)]
     for module, name in layers:
         setattr(module, name, ratio)
     return {module for module, _ in paths + layers}

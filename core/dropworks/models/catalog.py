@@ -18,7 +18,7 @@ class ModelInfo:
     builder: str | Callable[..., Any]
     """`module:function`, imported only where the model is trained, or the function itself."""
     ratios: tuple[float, ...]
-    """The default ratio at each dropout site. The last site is just before the last Linear."""
+    """The default ratio at each dropout site."""
     image_size: int | None = 28
     """The input's side, where the data set has none of its own. None leaves it to the builder."""
     min_image_size: int = 1
@@ -26,6 +26,8 @@ class ModelInfo:
     has_pretrained: bool = False
     has_backbone_dropout: bool = True
     """Whether the trunk may hold dropout of its own, which `dropout.backbone` then sets."""
+    sites_are_in_order: bool = True
+    """Whether each site is reached once, and the last one is just before the last Linear."""
     capturable: bool = False
     """Whether it draws only on the device and never waits for it, as a CUDA graph requires."""
     optimizer: str = "adam"

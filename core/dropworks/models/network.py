@@ -44,7 +44,12 @@ class Blueprint:
     def trial_batch(self, channels: int | None = None) -> Tensor:
         """Two made-up examples, since BatchNorm can't train on one. No generator moves."""
         shape = (channels, *self.shape[1:]) if channels else self.shape
-        return torch.rand(2, *shape, generator=torch.Generator().manual_seed(0)).to(self.dtype)
+        if self.dtype.is_floating_point:
+            return torch.rand(2, *shape, generator=torch.Generator().manual_seed(0)).to(self.dtype)
+        # Whole numbers are mostly tokens, of which 0 is padding, and no example is all padding.
+        tokens = torch.ones(2, *shape, dtype=self.dtype)
+        tokens[1, ..., (shape[-1] + 1) // 2 :] = 0
+        return tokens
 
 
 class Network(nn.Module):

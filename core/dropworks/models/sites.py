@@ -19,10 +19,15 @@ class Site:
     """The path of its module in the network."""
     module: nn.Module
     """An `nn.Dropout` that the method's layer stands in for, or a Linear that it goes before."""
-    linears: tuple[nn.Linear, ...]
-    """The layers that take its features directly. Empty on a feature map or a residual branch."""
+    calls: tuple[tuple[nn.Linear, ...], ...]
+    """For each time that a forward pass reaches it: the layers that take its features directly."""
     ratio: float = 0.0
     """The spec's ratio for it."""
+
+    @property
+    def linears(self) -> list[nn.Linear]:
+        """All layers that take its features directly. None do on a feature map."""
+        return list(dict.fromkeys(linear for call in self.calls for linear in call))
 
 
 class Layout(NamedTuple):
@@ -37,7 +42,7 @@ class Layout(NamedTuple):
 def head_layout(head: nn.Sequential) -> Layout:
     """A site before each Linear of a head, which ends in one."""
     sites = [
-        Site(f"head.{name}", layer, (layer,))
+        Site(f"head.{name}", layer, ((layer,),))
         for name, layer in head.named_children()
         if isinstance(layer, nn.Linear)
     ]
@@ -61,26 +66,28 @@ def traced_layout(module: nn.Module, inputs: Tensor) -> Layout:
     calls, outputs = _trace(module, inputs)
     linears = [(call.module, call) for call in calls if isinstance(call.module, nn.Linear)]
 
-    def fed_by(dropout: nn.Dropout) -> tuple[nn.Linear, ...]:
-        """The Linears that take its output directly, with the batch as the first axis."""
-        given = [call.output for call in calls if call.module is dropout]
-        given = [each for each in given if len(each) == len(inputs)]
-        fed = (
-            layer for layer, call in linears if any(_is_view(call.input, each) for each in given)
-        )
-        return tuple(dict.fromkeys(fed))
+    def fed_by(features: Tensor) -> tuple[nn.Linear, ...]:
+        """The Linears that take these features as they are, with the batch as the first axis."""
+        takers = (layer for layer, call in linears if _is_view(call.input, features))
+        return tuple(filter(_is_affine, takers)) if len(features) == len(inputs) else ()
 
-    sites = [Site(name, layer, fed_by(layer)) for name, layer in dropout_layers(module).items()]
+    sites = [
+        Site(name, layer, tuple(fed_by(call.output) for call in calls if call.module is layer))
+        for name, layer in dropout_layers(module).items()
+    ]
     last, last_call = linears[-1] if linears else (None, None)
     if not sites and last:
-        sites = [Site(name, last, (last,)) for name, each in module.named_modules() if each is last]
+        name = next(name for name, each in module.named_modules() if each is last)
+        sites = [Site(name, last, ((last,) if _is_affine(last) else (),))]
     reached = (site for call in calls for site in sites if site.module is call.module)
     if (first := next(reached, None)) is None:
         raise ExperimentError(
             "model.name: the model's forward pass calls no nn.Dropout, so there is no place for a "
             "method: add one, or have the model end in an nn.Linear"
         )
-    gives_outputs = last_call and last_call.output.shape == getattr(outputs, "shape", None)
+    gives_outputs = (
+        last and last_call and _is_affine(last) and _predict_alike(last_call.output, outputs)
+    )
     return Layout(sites, first, last, last if gives_outputs else None)
 
 
@@ -99,6 +106,18 @@ def _trace(module: nn.Module, inputs: Tensor) -> tuple[list[_Call], object]:
             if isinstance(layer, nn.Dropout | nn.Linear):
                 hooks.enter_context(layer.register_forward_hook(record))
         return calls, module.eval()(inputs)
+
+
+def _is_affine(linear: nn.Linear) -> bool:
+    """A subclass with a `forward` of its own may do anything with its weights."""
+    return type(linear).forward is nn.Linear.forward
+
+
+def _predict_alike(logits: Tensor, outputs: object) -> bool:
+    """Whether the outputs are these logits, or their log-probabilities."""
+    if not isinstance(outputs, Tensor) or outputs.shape != logits.shape:
+        return False
+    return torch.allclose(logits.log_softmax(-1), outputs.log_softmax(-1), atol=1e-5)
 
 
 def _is_view(tensor: Tensor, of: Tensor) -> bool:

@@ -50,7 +50,7 @@ def model(target: Any = None, /, *, name: str | None = None, **defaults: Any) ->
     if target is None:
         return partial(model, name=name, **defaults)
     builder = partial(_build, target)
-    info = ModelInfo("", builder, **{"ratios": (), **defaults})
+    info = ModelInfo("", builder, **{"ratios": (), "sites_are_in_order": False, **defaults})
 
     def settings() -> dict[str, JsonValue]:
         with blaming([_path_of(target)]):

@@ -88,7 +88,8 @@ def training_key(spec: ExperimentSpec) -> str:
     """A hash that is equal for two specs that train identically when given the same seed."""
     fields = training_fields(spec)
     fields["dropout.method"] = spec.dropout.equivalent
-    fields["dropout.ratios"] = [*spec.dropout.random_ratios]
+    if not spec.plugin("model"):
+        fields["dropout.ratios"] = [*spec.dropout.random_ratios]
     return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
 
 

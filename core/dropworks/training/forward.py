@@ -1,15 +1,16 @@
 """A network's forward pass in training, with a method's layers at its sites."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import cycle
 
 import torch
 from torch import Tensor, nn
 
 from dropworks.errors import ExperimentError
-from dropworks.models.network import VIEWS, Network
+from dropworks.models.network import VIEWS, Network, unchanged_buffers
 from dropworks.models.sites import Site
 from dropworks.nn import Dropout
 from dropworks.seeds import derive
@@ -26,7 +27,7 @@ def view_count(spec: ExperimentSpec) -> int:
 class Forward:
     """What a `Method` works with. Calling it gives the (M, B, ...) outputs for the current batch.
 
-    The M samples are folded into the batch at the first site, so all that comes before that site
+    The batch is repeated for the M samples at the first site, so all that comes before that site
     runs once. The network's modules and weights stay as they are: a method's layers take part only
     inside `attached`, and so evaluation and the exported model are free of them.
     """
@@ -45,10 +46,11 @@ class Forward:
         self.layers = nn.ModuleList()
         """All that the method attached. Their own parameters are trained and checkpointed."""
         self.repeats_inputs = False
-        """Whether the samples are folded in at the network's input, in place of its first site."""
+        """Whether the batch is repeated for the samples at the input, and not at the first site."""
         self._workers, self._views = workers, view_count(spec)
         self._samples = spec.dropout.samples
-        self._before: dict[nn.Module, nn.Module] = {}
+        self._before: dict[nn.Module, list[nn.Module | None]] = {}
+        """The layer for each of the calls of a site's module in one forward pass."""
         self._instead: dict[nn.Module, Function] = {
             site.module: nn.Identity() for site in self.sites if isinstance(site.module, nn.Dropout)
         }
@@ -56,10 +58,15 @@ class Forward:
         self._sums_done = 0
         spec.dropout.attach(self)
 
-    def insert(self, site: Site, layer: nn.Module) -> None:
-        """Pass the site's features through this layer."""
-        self.layers.append(layer)
-        self._before[site.module] = layer
+    def insert(self, site: Site, layer: nn.Module, not_before: Container[nn.Linear] = ()) -> None:
+        """Pass the site's features through this layer, except where they go into `not_before`.
+
+        A network may use one dropout layer in several places, of which only some are excepted.
+        """
+        applies = [not any(linear in not_before for linear in call) for call in site.calls or [()]]
+        if any(applies):
+            self.layers.append(layer)
+            self._before[site.module] = [layer if each else None for each in applies]
 
     def replace(self, module: nn.Module, layer: nn.Module, call: Function | None = None) -> None:
         """Run `layer` in place of one of the network's modules, through `call` if that is given."""
@@ -122,21 +129,30 @@ class Forward:
         with _overriding({module: partial(self._call, module) for module in modules}):
             yield
 
-    def choose_fold(self, inputs: Tensor) -> None:
-        """Try whether a module that has no head can take samples from its first site on.
+    def try_out(self, inputs: Tensor) -> None:
+        """Learn from trial passes what a plugin's code doesn't declare, before training."""
+        if self._samples > 1 and not self.network.head:
+            self._choose_where_to_sample(inputs)
+        if self.spec.plugin("method") and not (self._sum_sizes or self.spec.dropout.scheduled):
+            # A layer learns its site's width from its first input, and may make its weights then.
+            self._inputs, self.predictions = inputs, None
+            self.targets = torch.zeros(len(inputs), dtype=torch.int64)
+            with self.attached(), unchanged_buffers(self.network.train()), torch.no_grad():
+                self()
 
-        It can't if a residual connection skips that site, or if the batch is not the first axis
-        there. Then the samples are folded in at its input, which gives equal results more slowly.
+    def _choose_where_to_sample(self, inputs: Tensor) -> None:
+        """Try whether the layers after the first site can take a batch that has grown there.
+
+        They can't if a residual connection skips that site, or if the batch is not the first axis.
+        Then the network's input is repeated for each sample, which gives equal results more slowly.
         """
-        if self._samples == 1 or self.network.head:
-            return
         network, first, copies = self.network.eval(), self.network.layout.first.module, 3
         expected = torch.cat([network(inputs)] * copies)
 
         def repeated(features: Tensor) -> Tensor:
-            is_unfolded = len(features) == len(inputs)
+            is_one_sample = len(features) == len(inputs)
             outputs: Tensor = first.forward(
-                torch.cat([features] * copies) if is_unfolded else features
+                torch.cat([features] * copies) if is_one_sample else features
             )
             return outputs
 
@@ -148,6 +164,7 @@ class Forward:
 
     def _run(self, inputs: Tensor) -> Tensor:
         self._rows = len(inputs)
+        self._next_layer = {module: cycle(layers) for module, layers in self._before.items()}
         outputs: object = self.network(inputs, self._views)
         if not isinstance(outputs, Tensor):
             raise ExperimentError(
@@ -157,8 +174,8 @@ class Forward:
         return outputs
 
     def _call(self, module: nn.Module, features: Tensor) -> Tensor:
-        layer = self._before.get(module)
-        if self._folds_at(module, features):
+        layer = next(self._next_layer[module]) if module in self._before else None
+        if self._samples_start_at(module, features):
             copies = -(-self._samples // self._views)
             if type(layer) is Dropout:
                 features, layer = layer.sampled(features, copies), None
@@ -170,8 +187,8 @@ class Forward:
             features = layer(features)
         return self._instead.get(module, module.forward)(features)
 
-    def _folds_at(self, module: nn.Module, features: Tensor) -> bool:
-        """A network may call its first site again, on features that are already folded."""
+    def _samples_start_at(self, module: nn.Module, features: Tensor) -> bool:
+        """A network may call its first site again, on features that already hold all samples."""
         return (
             self._samples > self._views
             and not self.repeats_inputs

@@ -12,7 +12,7 @@ class Observer:
         """Work other than a training step moved on: a download, decoding, an evaluation."""
 
     def on_notice(self, message: str) -> None:
-        """The run goes on in a slower way than was planned. By default this logs a warning."""
+        """The run goes on, but more slowly or less exactly. By default this logs a warning."""
         logging.getLogger("dropworks").warning(message)
 
     def on_data(self, data: DataSummary) -> None:

@@ -169,10 +169,12 @@ def _prepare(
         observer.on_activity(f"Building {spec.model.name}")
         network = preparation.initial_network(spec, outline.blueprint, resumed=saved is not None)
         forward = Forward(spec, network, workers)
-        forward.choose_fold(outline.blueprint.trial_batch(network.channels))
+        forward.try_out(outline.blueprint.trial_batch(network.channels))
         preparation.check_memory(forward, outline, workers, on_host)
         data = outline.prepare(network, workers.device, devices.gpu_memory(spec, workers.device))
     observer.on_data(data.summary)
+    for notice in data.notices:
+        observer.on_notice(notice)
     if forward.repeats_inputs:
         observer.on_notice(
             f"Running all of {spec.model.name} for each sample, since the layers after its first "

@@ -8,6 +8,7 @@ import pytest
 from dropworks.comparison.ranking import Question, compare
 from dropworks.comparison.runs import group_runs
 from dropworks.comparison.table import text
+from dropworks.objective import Objective
 from tests.core.comparison.simulated import group, run
 
 BASELINE = group(1, [0.30, 0.32, 0.34])
@@ -94,7 +95,7 @@ def test_ranking_on_the_test_split_is_descriptive():
 def test_the_objective_can_be_the_mean_of_the_last_epochs():
     groups = [group(1, [[0.9, 0.2, 0.2]]), group(2, [[0.9, 0.5, 0.1]])]
     assert order(compare(groups, Question())) == [2, 1]
-    rows = compare(groups, Question("val_loss", last_epochs=2)).items
+    rows = compare(groups, Question(Objective("val_loss", last_epochs=2))).items
     assert [row.mean for row in rows] == pytest.approx([0.6, 0.9])
 
 

@@ -1,9 +1,13 @@
 """`@dropworks.dataset` on torch Datasets with their own transforms."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torch import nn
+from torch.nn.utils.rnn import pack_padded_sequence
 from torch.utils.data import DataLoader, TensorDataset, random_split
 from torchvision import datasets, transforms
 
@@ -126,3 +130,39 @@ def test_an_error_in_a_transform_gives_the_users_traceback(photos):
     dropworks.dataset(name="photos")(lambda: {"train": photos})
     with pytest.raises(PluginError, match=r"(?s)in broken.*no such colour"):
         train(on("photos"))
+
+
+def test_splits_that_number_their_classes_differently_are_refused(photos, tmp_path):
+    shutil.copytree(tmp_path / "photos/light", tmp_path / "test/light")
+    test = datasets.ImageFolder(tmp_path / "test", photos.transform)
+    dropworks.dataset(name="photos")(lambda: {"train": photos, "test": test})
+    with pytest.raises(DataError, match=r"numbers its classes as \['light'\]"):
+        train(on("photos"))
+
+
+def test_held_out_examples_under_random_transforms_get_a_notice(photos, caplog):
+    fixed = transforms.Compose([transforms.CenterCrop(8), transforms.ToTensor()])
+    test = datasets.ImageFolder(photos.root, fixed)
+    dropworks.dataset(name="photos")(lambda: {"train": photos, "test": test})
+    train(on("photos", epochs=1))
+    [notice] = caplog.messages
+    assert notice.startswith("The val examples are scored under the random transforms")
+
+
+def test_a_model_of_padded_tokens_trains():
+    @dropworks.model
+    class Tokens(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.embedding, self.gru = nn.Embedding(3, 4), nn.GRU(4, 4)
+            self.output = nn.Linear(4, 2)
+
+        def forward(self, tokens):
+            lengths = (tokens != 0).sum(1)
+            packed = pack_padded_sequence(self.embedding(tokens), lengths, True, False)
+            return self.output(self.gru(packed)[1][0])
+
+    tokens = torch.stack([LABELS + 1, LABELS + 1, LABELS * 0], 1)
+    dropworks.dataset(name="texts")(lambda: {"train": TensorDataset(tokens, LABELS)})
+    spec = on("texts", "tokens", epochs=10) | {"optimizer": {"lr": 0.05}, "dropout": {"samples": 2}}
+    assert train(spec).summary.test_error == 0

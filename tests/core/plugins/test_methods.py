@@ -87,3 +87,20 @@ def test_a_full_method_has_its_own_loss_and_records_its_schedule():
     assert [epoch.weight for epoch in weighted] == [2, 4, 6]
     factors = [a.train_loss / b.train_loss for a, b in zip(weighted, plain, strict=True)]
     assert factors == pytest.approx([2, 4, 6])
+
+
+def test_weights_that_a_layer_makes_at_its_first_input_are_trained():
+    @dropworks.method
+    class Gates(nn.Module):
+        def __init__(self, ratio):
+            super().__init__()
+            layers.append(self)
+
+        def forward(self, features):
+            if not hasattr(self, "gates"):
+                self.gates = nn.Parameter(torch.ones(features.shape[1]))
+            return features * self.gates
+
+    layers = []
+    train(small(dropout={"method": "gates"}))
+    assert [bool(layer.gates.ne(1).any()) for layer in layers] == [True, True]

@@ -111,7 +111,7 @@ def test_samples_give_the_mean_loss_of_one_pass_under_each_ones_masks(target, re
     blueprint = Blueprint(spec.model.name, 1, 8, 10)
     network = build_network(blueprint, spec.model_info)
     forward = Forward(spec, network, WorkerGroup(torch.device("cpu")))
-    forward.choose_fold(blueprint.trial_batch())
+    forward.try_out(blueprint.trial_batch())
     assert forward.repeats_inputs == repeats_inputs
     images, labels = torch.randn(5, 1, 8, 8), torch.arange(5)
     with recording_masks() as drawn, forward.attached():
@@ -184,3 +184,83 @@ def test_an_error_in_training_gives_the_users_traceback_and_spares_the_next_run(
 def test_a_built_in_name_cannot_be_taken():
     with pytest.raises(ExperimentError, match="'mlp' is built in"):
         dropworks.model(name="mlp")(plain)
+
+
+def masks_in_a_step(name, **dropout):
+    with recording_masks() as drawn:
+        train(small(name, dropout=dropout, training={"epochs": 1, "batch_size": 150}))
+    return [mask.shape[-1] for mask in drawn]
+
+
+def test_malicious_dropout_takes_only_the_last_use_of_a_shared_dropout_layer():
+    dropworks.model(Chain)
+    assert masks_in_a_step("chain") == [144, 32]
+    assert masks_in_a_step("chain", method="malicious", samples=2) == [144]
+
+
+def test_malicious_dropout_keeps_a_site_that_does_not_feed_the_last_layer():
+    dropworks.model(name="early")(lambda blueprint: nn.Sequential(nn.Dropout(), plain(blueprint)))
+    assert masks_in_a_step("early", method="malicious") == [8]
+    dropworks.model(plain)
+    with pytest.raises(ExperimentError, match="samples would be identical"):
+        train(small("plain", dropout={"method": "malicious", "samples": 2}))
+
+
+class Cosine(nn.Linear):
+    def forward(self, features):
+        return features @ (self.weight / self.weight.norm(dim=1, keepdim=True)).T
+
+
+class TwoHeads(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.one, self.other = nn.Linear(64, 10), nn.Linear(64, 10)
+
+    def forward(self, features):
+        return self.one(features) + self.other(features)
+
+
+@pytest.mark.parametrize(
+    ("head", "method"),
+    [(Cosine(64, 10), "dropconnect"), (Cosine(64, 10), "malicious"), (TwoHeads(), "malicious")],
+)
+def test_a_layer_that_only_looks_like_the_last_linear_is_not_trained_as_one(head, method):
+    dropworks.model(name="odd")(lambda _: nn.Sequential(nn.Flatten(), nn.Dropout(), head))
+    with pytest.raises(ExperimentError, match=r"nn\.Linear"):
+        train(small("odd", dropout={"method": method}))
+
+
+def test_an_lstm_keeps_its_dropout_and_its_training_mode():
+    @dropworks.model
+    class Recurrent(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.lstm, self.output = (
+                nn.LSTM(8, 8, 2, dropout=0.2, batch_first=True),
+                nn.Linear(8, 10),
+            )
+
+        def forward(self, images):
+            return self.output(self.lstm(images[:, 0])[0][:, -1])
+
+    for method, ratio in (("standard", 0.2), ("none", 0)):
+        lstm = (
+            train(small("recurrent", dropout={"method": method})).model.train().network.trunk.lstm
+        )
+        assert (lstm.training, lstm.dropout) == (True, ratio)
+
+
+def test_functional_dropout_both_on_the_site_and_before_it_is_refused():
+    @dropworks.model
+    class Functional(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.hidden, self.output = nn.Linear(64, 8), nn.Linear(8, 10)
+
+        def forward(self, images):
+            hidden = self.hidden(nn.functional.dropout(images.flatten(1), 0.1, self.training))
+            return self.output(nn.functional.dropout(hidden, 0.5, self.training))
+
+    with pytest.raises(ExperimentError, match=r"give each place an nn\.Dropout"):
+        train(small("functional"))
+    assert train(small("functional", dropout={"backbone": 0})).summary.epoch == 3
