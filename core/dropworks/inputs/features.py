@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from dropworks.data.examples import Integers, Role
 from dropworks.data.progress import Progress
@@ -16,7 +16,7 @@ from dropworks.models.network import Network
 from dropworks.spec import ExperimentSpec
 
 MAX_BYTES = 2**30
-"""Of one data set's features. It is fixed, so that the machine has no say in how a run trains."""
+"""Of the training split's features. It is fixed, so that the machine has no say in how a run trains."""
 _CACHE_BYTES = 3 * MAX_BYTES
 # Kernels round differently by the batch's size. With one size for all, an example's features don't
 # depend on which others were already in the cache.
@@ -47,14 +47,21 @@ _cache = _Cache()
 """Whole splits for the runs that repeat one, and single examples for other splits and folds."""
 
 
-def are_fixed(spec: ExperimentSpec, network: Network, data: Input) -> bool:
+def are_fixed(spec: ExperimentSpec, network: Network, examples: int) -> bool:
     """Whether the trunk gives each example the same features in every epoch, and those fit."""
     augment = spec.dataset.augment
     is_random = augment.crop or augment.flip or spec.dropout.views or spec.plugin("dataset")
-    if not spec.model.freeze or not network.head or is_random:
+    if (
+        not spec.model.freeze
+        or is_random
+        or not isinstance(next(iter(network.head), None), nn.Linear)
+    ):
         return False
-    examples = sum(map(len, data.targets.values()))
-    return 4 * examples * network.sites[0].linears[0].in_features <= MAX_BYTES
+    return 4 * examples * width(network) <= MAX_BYTES
+
+
+def width(network: Network) -> int:
+    return network.sites[0].linears[0].in_features
 
 
 class Features(Input):

@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 from dropworks.errors import ExperimentError, is_out_of_memory
 from dropworks.inputs import Outline
@@ -43,12 +44,13 @@ def initial_network(spec: ExperimentSpec, blueprint: Blueprint, *, resumed: bool
     return network
 
 
-def check_memory(forward: Forward, outline: Outline, workers: WorkerGroup, on_host: int) -> None:
+def check_memory(
+    forward: Forward, trial: Tensor, outline: Outline, workers: WorkerGroup, on_host: int
+) -> None:
     """Refuse a step that can't fit. `on_host` counts the workers that share this one's RAM."""
     spec, network, device = forward.spec, forward.network, workers.device
     with _first_training_pass(outline.blueprint):
-        inputs = outline.blueprint.trial_batch(network.channels)
-        activations = memory.trunk_activations(network, inputs, view_count(spec))
+        activations = memory.trunk_activations(network, trial, view_count(spec))
     needed = memory.step_bytes(
         spec,
         network,

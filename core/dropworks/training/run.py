@@ -189,15 +189,21 @@ def _prepare(
         network = preparation.initial_network(spec, outline.blueprint, resumed=has_trunk)
         if saved and saved.header.trunk_digest:
             network.check_trunk(saved.header.trunk_digest, saved.key)
-        forward = Forward(spec, network, workers)
-        forward.choose_fold(outline.blueprint.trial_batch(network.channels))
-        preparation.check_memory(forward, outline, workers, on_host)
+        on_features = not has_trunk and features.are_fixed(spec, network, outline.train)
+        if on_features:
+            trained, trial = network.head_only(), torch.zeros(2, features.width(network))
+        else:
+            trained, trial = network, outline.blueprint.trial_batch(network.channels)
+        forward = Forward(spec, trained, workers)
+        forward.try_out(trial)
+        preparation.check_memory(forward, trial, outline, workers, on_host)
         data = outline.prepare(network, workers.device, devices.gpu_memory(spec, workers.device))
         observer.on_data(data.summary)
-        if not has_trunk and features.are_fixed(spec, network, data):
+        for notice in data.notices:
+            observer.on_notice(notice)
+        if on_features:
             name = str([spec.model.name, spec.plugin("model")])
             data = Features(data, name, network, workers.device, throttled(progress))
-            forward = Forward(spec, network.head_only(), workers)
     if forward.repeats_inputs:
         observer.on_notice(
             f"Running all of {spec.model.name} for each sample, since the layers after its first "
