@@ -6,6 +6,6 @@ base:
   training: {epochs: 5}
 space:
   dropout.samples: {values: [1, 8]}
-  dropout.ratios: {values: [0.3, 0.7]}
+  dropout.ratios: {values: [0.2, 0.5]}
 seeds: [0, 1, 2]
-baseline: {dropout.samples: 1, dropout.ratios: 0.7}
+baseline: {dropout.samples: 1, dropout.ratios: 0.2}

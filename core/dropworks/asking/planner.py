@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -21,6 +22,7 @@ from dropworks.schemas import Dataset
 from dropworks.spec import ExperimentSpec
 from dropworks.spec.configuration import configure
 from dropworks.spec.space import Params
+from dropworks.spec.sweep import placed
 from dropworks.spec.versions import parse_sweep
 from dropworks.validation import Problem, SpecError
 
@@ -137,23 +139,7 @@ class _Drafts:
         self._saved_splits = dataset.saved_splits
         self._plugins = [each.model_dump(mode="json") for each in plugins]
         self._allowed = request.budget - spent - RUNNER_START_SECONDS - _CLOSING_SECONDS
-        changes = request.changes
-        model = str(
-            changes.get("base.model.name")
-            or request.model
-            or suitability.model_for(dataset, data, has_gpu=cluster.gpus > 0)
-        )
-        objective = str(
-            changes.get("objective") or request.objective or suitability.objective_for(data)
-        )
-        base = suitability.base_for(dataset, data, model, objective, Plugins(plugins))
-        if not cluster.gpus or model == suitability.SMALLEST_MODEL:
-            # Many runs of one core each finish sooner than one after another on all cores.
-            base["resources"] = {"cpus_per_worker": 1, "gpus_per_worker": 0}
-        name = f"ask {dataset.name}"[:200]
-        self._sweep: dict[str, Any] = {"name": name, "base": base, "objective": objective}
-        if request.margin:
-            self._sweep["margin"] = request.margin
+        self._choices = _shared_choices(dataset, data, request, cluster, Plugins(plugins))
         self._contest = enter(self._experiment(self._changed({})), plugins, request.methods)
 
     def best_first(self) -> Iterator[Plan]:
@@ -168,15 +154,15 @@ class _Drafts:
             if data.train + data.val + data.test < few:
                 return
         is_held_out = data.val == round(AUTO_VALIDATION * (data.train + data.val))
-        wider: Params = {"base.dataset.validation": _VALIDATION} if is_held_out else {}
+        wider: Params = {"dataset.validation": _VALIDATION} if is_held_out else {}
         for count in counts:
             yield self._draft(count, wider if data.val < few else {})
         smallest = max(_SMALLEST_LIMIT, _EXAMPLES_A_CLASS * len(data.classes))
         for limit in reversed(_ROUND_NUMBERS):
             if smallest <= limit < data.train:
-                limits = wider | {"base.dataset.train_limit": limit}
+                limits = wider | {"dataset.train_limit": limit}
                 if (test_limit := max(limit, _SMALLEST_TEST_LIMIT)) < data.test:
-                    limits["base.dataset.test_limit"] = test_limit
+                    limits["dataset.test_limit"] = test_limit
                 yield self._draft(counts[-1], limits)
 
     def _draft(self, settings: int, choices: Params) -> Plan:
@@ -203,9 +189,9 @@ class _Drafts:
         return Plan(sweep, shared, epochs, contest, self._data, sizes, estimate, self._allowed)
 
     def _changed(self, choices: Params) -> dict[str, Any]:
-        sweep = self._sweep
-        for path, value in [*choices.items(), *self._request.changes.items()]:
-            sweep = with_value(sweep, path, value)
+        sweep: dict[str, Any] = {}
+        for path, value in [*(self._choices | choices).items(), *self._request.changes.items()]:
+            sweep = with_value(sweep, placed(path), value)
         return sweep
 
     def _experiment(self, sweep: dict[str, Any]) -> dict[str, Any]:
@@ -213,6 +199,30 @@ class _Drafts:
         base = with_value(sweep["base"], "plugins", self._plugins)
         is_auto = value_at(base, ["training", "epochs"]) == "auto"
         return with_value(base, "training.epochs", None) if is_auto else base
+
+
+def _shared_choices(
+    dataset: Dataset, data: DataSummary, request: Request, cluster: Cluster, plugins: Plugins
+) -> Params:
+    """What the budget has no say in, by path. It follows those of the user's changes that matter."""
+    changes = request.changes
+    model = request.model or suitability.model_for(dataset, data, has_gpu=cluster.gpus > 0)
+    model = str(changes.get("base.model.name") or model)
+    objective = changes.get("objective") or request.objective or suitability.objective_for(data)
+    choices: Params = {"name": f"ask {dataset.name}"[:200], "dataset.name": dataset.name}
+    choices["model.name"] = model
+    with suppress(KeyError):  # Parsing the spec refuses an unknown model, and suggests another.
+        info = plugins.model_info(model)
+        if pretrained := info.has_pretrained and changes.get("base.model.pretrained") is not False:
+            frozen = changes.get("base.model.freeze") is not False
+            choices |= suitability.weights_for(model, frozen=frozen)
+        choices |= suitability.images_for(dataset, model, info, pretrained=pretrained)
+    choices |= suitability.training_for(data, str(objective))
+    if not cluster.gpus or model == suitability.SMALLEST_MODEL:
+        # Many runs of one core each finish sooner than one after another on all cores.
+        choices |= {"resources.cpus_per_worker": 1, "resources.gpus_per_worker": 0}
+    choices["objective"] = objective
+    return choices | {"margin": request.margin} if request.margin else choices
 
 
 def _sizes(data: DataSummary, spec: ExperimentSpec, folds: int | None) -> Sizes:

@@ -2,17 +2,16 @@
 
 import math
 from statistics import median
-from typing import Any
 
 from dropworks.comparison.confirmation import FOLDS, SCORED_SHARE
 from dropworks.data.catalog import BUILT_IN
 from dropworks.errors import DataError
 from dropworks.messages import counted
-from dropworks.nested import merged
+from dropworks.models.catalog import ModelInfo
 from dropworks.objective import DEFAULT_OBJECTIVE
-from dropworks.plugins.registry import Plugins
 from dropworks.records import DataSummary
 from dropworks.schemas import Dataset
+from dropworks.spec.space import Params
 
 BACKBONE = "timm/resnet18.a1_in1k"
 SMALLEST_MODEL = "mlp"
@@ -30,6 +29,8 @@ _TINY_SIDE, _SMALL_SIDE = 16, 48
 _SMALLEST_PHOTOGRAPH, _ENOUGH_TO_LEARN_FEATURES = 32, 5000
 _REDUCED_BACKBONE_SIDE = 128
 _SMALL_BATCH = 32
+_HEAD_LR = 0.003
+"""A single Linear on this backbone's features learns slowly at the default rate."""
 
 
 def class_sizes(data: DataSummary) -> dict[str, int]:
@@ -94,34 +95,38 @@ def model_for(dataset: Dataset, data: DataSummary, *, has_gpu: bool) -> str:
     return "cnn8" if has_gpu else "poster_cnn"
 
 
-def base_for(
-    dataset: Dataset, data: DataSummary, model: str, objective: str, plugins: Plugins
-) -> dict[str, Any]:
-    """The spec that every configuration shares."""
-    base: dict[str, Any] = {
-        "dataset": {"name": dataset.name},
-        "model": {"name": model},
-        "training": {"epochs": "auto"},
-    }
+def training_for(data: DataSummary, objective: str) -> Params:
+    choices: Params = {"training.epochs": "auto"}
     if data.train < FEW_EXAMPLES:
-        base["training"]["batch_size"] = _SMALL_BATCH
+        choices["training.batch_size"] = _SMALL_BATCH
     if _is_uneven(data) and objective in _WEIGHTED_OBJECTIVES:
-        base["training"]["class_weights"] = "balanced"
-    try:
-        info = plugins.model_info(model)
-    except KeyError:
-        return base  # Parsing the spec refuses the name, and suggests another.
+        choices["training.class_weights"] = "balanced"
+    return choices
+
+
+def images_for(dataset: Dataset, model: str, info: ModelInfo, *, pretrained: bool) -> Params:
+    """How the images are prepared, where the spec's defaults would not suit them."""
     side = dataset.image_side
-    images: dict[str, Any] = {}
-    if info.has_pretrained:
-        base["model"] = {"name": model, "pretrained": True, "freeze": True}
-        # Without random augmentation, the backbone sees each image only once.
-        images = {"augment": {"crop": False, "flip": False}}
+    choices: Params = {}
+    if dataset.source == "plugin":
+        return choices
+    if pretrained:
+        # Without random augmentation, a frozen backbone has to see each image only once.
+        choices = {"dataset.augment.crop": False, "dataset.augment.flip": False}
         if model == BACKBONE and side and side <= _REDUCED_BACKBONE_SIDE:
-            images["image_size"] = _REDUCED_BACKBONE_SIDE
-    elif side and side <= _SMALL_SIDE and dataset.name not in BUILT_IN:
-        images = {"image_size": max(side, info.min_image_size), "augment": {"crop": False}}
-    return base if dataset.source == "plugin" else dict(merged(base, {"dataset": images}))
+            choices["dataset.image_size"] = _REDUCED_BACKBONE_SIDE
+    elif side and side <= _SMALL_SIDE and dataset.name not in BUILT_IN and info.image_size:
+        size = max(side, info.min_image_size)
+        choices = {"dataset.augment.crop": False, "dataset.image_size": size}
+    return choices
+
+
+def weights_for(model: str, *, frozen: bool) -> Params:
+    """For a model that starts from its published weights."""
+    choices: Params = {"model.pretrained": True, "model.freeze": frozen}
+    if frozen and model == BACKBONE:
+        choices["optimizer.lr"] = _HEAD_LR
+    return choices
 
 
 def _fewest_for(folds: int) -> int:

@@ -89,6 +89,16 @@ def test_a_few_hundred_uneven_photos_get_a_frozen_backbone_folds_and_a_balanced_
     assert found.detectable > planned(dataset([72] * 5, side=640)).detectable
 
 
+def test_a_backbone_that_the_user_unfreezes_gets_the_rate_for_fine_tuning():
+    frozen, tuned = (
+        planned(dataset(UNEVEN, side=640), budget="7d", changes=changes)
+        for changes in ({}, {"model.freeze": False})
+    )
+    assert tuned.shared.model.pretrained
+    assert tuned.shared.optimizer.lr < frozen.shared.optimizer.lr / 10
+    assert tuned.seconds > 10 * frozen.seconds
+
+
 def test_classes_are_not_weighted_for_a_metric_that_counts_examples():
     found = planned(dataset(UNEVEN), objective="loss")
     assert (found.sweep["objective"], found.shared.training.class_weights) == ("val_loss", None)
