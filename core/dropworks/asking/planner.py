@@ -204,11 +204,10 @@ class _Drafts:
 def _shared_choices(
     dataset: Dataset, data: DataSummary, request: Request, cluster: Cluster, plugins: Plugins
 ) -> Params:
-    """What the budget has no say in, by path. It follows those of the user's changes that matter."""
+    """The choices that don't depend on the budget, by path. Some follow the user's changes."""
     changes = request.changes
     model = request.model or suitability.model_for(dataset, data, has_gpu=cluster.gpus > 0)
-    model = str(changes.get("base.model.name") or model)
-    objective = changes.get("objective") or request.objective or suitability.objective_for(data)
+    objective = request.objective or suitability.objective_for(data)
     choices: Params = {"name": f"ask {dataset.name}"[:200], "dataset.name": dataset.name}
     choices["model.name"] = model
     with suppress(KeyError):  # Parsing the spec refuses an unknown model, and suggests another.
@@ -217,7 +216,7 @@ def _shared_choices(
             frozen = changes.get("base.model.freeze") is not False
             choices |= suitability.weights_for(model, frozen=frozen)
         choices |= suitability.images_for(dataset, model, info, pretrained=pretrained)
-    choices |= suitability.training_for(data, str(objective))
+    choices |= suitability.training_for(data, objective)
     if not cluster.gpus or model == suitability.SMALLEST_MODEL:
         # Many runs of one core each finish sooner than one after another on all cores.
         choices |= {"resources.cpus_per_worker": 1, "resources.gpus_per_worker": 0}

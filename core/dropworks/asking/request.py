@@ -10,6 +10,12 @@ from dropworks.spec.sweep import placed
 from dropworks.validation import NotBoolean, Section, Text
 
 DEFAULT_BUDGET = "10m"
+_OWN_OPTIONS = {
+    "base.dataset.name": "DATA",
+    "base.model.name": "--model",
+    "objective": "--objective",
+    "budget": "--budget",
+}
 
 
 def _names(value: Any) -> Any:
@@ -21,6 +27,9 @@ def _on_validation(value: Any) -> Any:
 
 
 def _in_the_sweep(changes: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    for path in changes:
+        if option := _OWN_OPTIONS.get(placed(path)):
+            raise ValueError(f"can't set {path}, which the plan depends on: give it as {option}")
     return {placed(path): value for path, value in changes.items()}
 
 

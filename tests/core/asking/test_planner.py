@@ -188,6 +188,7 @@ def test_data_that_allows_no_answer_is_refused(data, changes, message):
         ({"budget": "soon"}, "budget: should be a number of seconds"),
         ({"margin": -1}, "margin: should be greater than 0"),
         ({"changes": {"training.epoch": 3}}, "did you mean 'epochs'"),
+        ({"changes": {"model.name": "cnn8"}}, "can't set model.name.* give it as --model"),
         ({"changes": {"folds": "many"}}, "folds: should be a valid integer"),
     ],
 )
