@@ -35,10 +35,12 @@ class _Header(BaseModel):
     @field_validator("spec", mode="wrap")
     @classmethod
     def _as_stored(cls, spec: Any, _: object) -> ExperimentSpec:
-        """Release 0.1.0 had no `dataset.fit`, and cropped every image."""
+        """Release 0.1.0 cropped every image and kept duplicates, and had no field for either."""
         if isinstance(spec, ExperimentSpec):
             return spec
-        return ExperimentSpec.stored(merged({"dataset": {"fit": "crop"}}, spec))
+        return ExperimentSpec.stored(
+            merged({"dataset": {"fit": "crop", "duplicates": "keep"}}, spec)
+        )
 
 
 class Classifier(nn.Module):

@@ -251,6 +251,8 @@ class Dataset(DatasetEntry):
     """What a spec that only names it would read. Null for a plugin's, or before a download."""
     decoded: bool = False
     """Whether its image files were tried. Otherwise `data` counts any that a run will leave out."""
+    warning: str | None = None
+    """On an upload: why a spec with default settings would be refused. `data` then has copies."""
     image_side: int | None = None
     """The median longer side of some training images. Only the route for one data set gives it."""
     saved_splits: list[str] | None = None

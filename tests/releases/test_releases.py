@@ -124,6 +124,7 @@ def test_specs_of_the_first_release_keep_their_meaning(stored_database):
         for part in ("dataset", "dropout"):
             assert flattened(resolved[part]) == flattened(row.spec[part])
         assert row.spec["dataset"]["fit"] == "crop"
+        assert row.spec["dataset"]["duplicates"] == "keep"
     assert {run.environment["recipe"] for run in runs if run.environment} == {"1"}
     assert all(trial.key == training_key(ExperimentSpec.parse(trial.spec)) for trial in trials)
     dropouts = [trial.spec["dropout"] for trial in trials]
@@ -135,6 +136,7 @@ def test_specs_of_the_first_release_keep_their_meaning(stored_database):
     assert {(each.dataset.fit, each.dataset.validation_from) for each in planned} == {
         ("crop", "subset")
     }
+    assert {each.dataset.duplicates for each in planned} == {"keep"}
 
 
 @pytest.mark.integration
@@ -178,5 +180,6 @@ def test_a_checkpoint_and_a_model_hold_the_recorded_result(home):
     assert result.summary.test_loss == pytest.approx(run["summary"]["test_loss"], rel=0.02)
     model = load_model(home / "storage" / key)
     assert model.classes == ["0", "1", "2"]
+    assert model.spec.dataset.duplicates == run["spec"]["dataset"].get("duplicates", "keep")
     kept = result.model.state_dict()
     assert all(weights.equal(kept[name]) for name, weights in model.state_dict().items())

@@ -34,6 +34,8 @@ class Examples(ABC):
     """The rows of one saved split."""
 
     labels: Integers
+    hashes: NDArray[np.void] | None = None
+    """The SHA-256 of each labelled row's file, if the search for duplicates has just read them."""
 
     @abstractmethod
     def image(self, row: int) -> bytes | Pixels:
@@ -94,6 +96,8 @@ class Pool(Examples):
         self.roles, self.parts = list(splits), list(splits.values())
         self.labels = np.concatenate([part.labels for part in self.parts])
         self.starts = np.cumsum([0, *(len(part.labels) for part in self.parts[:-1])])
+        if len(known := [p.hashes for p in self.parts if p.hashes is not None]) == len(self.parts):
+            self.hashes = np.concatenate(known)
 
     def locate(self, rows: Integers) -> tuple[Integers, Integers]:
         """For each row, the index of its part and its row within that."""
@@ -134,6 +138,8 @@ class Source:
     ranges: ValueRanges | None = None
     """The pixel value ranges of arrays. None for image files, whose ranges `survey` measures."""
     left_out: list[LeftOut] = field(default_factory=list)
+    dropped: Mapping[Role, Integers] = field(default_factory=dict)
+    """Rows that are left out as duplicates. They count as unlabelled."""
 
     def __post_init__(self) -> None:
         for role, examples in self.splits.items():
@@ -168,4 +174,5 @@ class Source:
         """The indices of a split's labelled rows. Empty if the data set lacks that split."""
         if role not in self.splits:
             return np.empty(0, np.int64)
-        return np.flatnonzero(self.splits[role].labels >= 0)
+        rows = np.flatnonzero(self.splits[role].labels >= 0)
+        return np.setdiff1d(rows, self.dropped[role]) if role in self.dropped else rows

@@ -17,6 +17,7 @@ from PIL import Image
 
 from dropworks.data.cache import Cache, Copy, short_hash
 from dropworks.data.catalog import dataset_info
+from dropworks.data.duplicates import cached_duplicates
 from dropworks.data.examples import Role, Source
 from dropworks.data.images import Square
 from dropworks.data.images.decoding import Undecodable
@@ -51,7 +52,7 @@ class OpenDataset(NamedTuple):
     channels: int
     classes: int
     train: int
-    """The number of training examples. A few may still be left out as undecodable."""
+    """The number of training examples. Duplicates and undecodable ones may still be left out."""
     load: Callable[[], Data]
     """Split and decode it. A later call gives the same object, unless a file has changed."""
 
@@ -86,7 +87,10 @@ def open_dataset(
 
     def load() -> Data:
         data, cache = None, Cache(storage, spec.name, progress)
-        prepare = partial(_prepare, source, found.stamp, spec, side, cache, progress)
+        unique = source
+        if spec.duplicates == "drop":
+            unique = cached_duplicates(source, found.stamp, cache, progress).drop(source, spec)
+        prepare = partial(_prepare, unique, found.stamp, spec, side, cache, progress)
         # Most data sets have only intact 8-bit images, which are decoded in a single pass. Where
         # that pass fails, a survey of all files comes first, and the cache remembers to start so.
         needs_survey_key = short_hash(
@@ -114,7 +118,7 @@ def forget() -> None:
 
 def _training_choice(spec: DatasetSpec) -> tuple[object, ...]:
     """The fields that decide the training and validation examples."""
-    return spec.train_limit, spec.validation, spec.validation_from
+    return spec.train_limit, spec.validation, spec.validation_from, spec.duplicates
 
 
 def _memoized(key: tuple[object, ...], stamp: str) -> Data | None:
@@ -162,7 +166,7 @@ def _prepare(
         # All folds take their images from one decoded copy, so each is hashed and decoded once.
         pool = pooled(source, spec, found.undecodable)
         subsets = folded(pool, source, spec)
-        slot = f"folds {spec.train_limit} {spec.validation_from}"
+        slot = f"folds {spec.train_limit} {spec.validation_from} {spec.duplicates}"
         pool_digest, whole = prepared(pool, slot, len(pool.rows))
         for role, subset in subsets.items():
             indices = np.searchsorted(pool.rows, subset.rows)
@@ -174,7 +178,9 @@ def _prepare(
         distinct["test"] = subsets["test"]
         count = sum(len(subset.rows) for subset in distinct.values())
         for role, subset in distinct.items():
-            limits = spec.test_limit if role == "test" else _training_choice(spec)
+            limits = (
+                (spec.test_limit, spec.duplicates) if role == "test" else _training_choice(spec)
+            )
             digests[role], splits[role] = prepared(subset, f"{role} {limits}", count)
     if _are_identical(splits["train"], progress):
         raise all_alike(source.origin)

@@ -71,6 +71,8 @@ class Preparation:
             for chunk in in_chunks(rows, examples.pixels.shape[1:]):
                 self._progress(f"Reading {examples.origin}")
                 digest.update(examples.take(chunk).data)
+        elif examples.hashes is not None:
+            digest.update(examples.hashes[rows].tobytes())
         else:
             for done, row in enumerate(rows.tolist()):
                 self._progress(f"Reading images: {done:,} of {len(rows):,}")

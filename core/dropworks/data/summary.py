@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from dropworks.data.duplicates import Duplicates
 from dropworks.data.examples import Pool, Role, Source
 from dropworks.data.subsets import Subset, choose
 from dropworks.data.survey import Survey, count_files
@@ -39,12 +40,15 @@ def summarise(source: Source, subsets: dict[Role, Subset], survey: Survey) -> Da
     )
 
 
-def default_summary(name: str, source: Source, survey: Survey | None) -> DataSummary:
+def default_summary(
+    name: str, source: Source, survey: Survey | None, duplicates: Duplicates | None = None
+) -> DataSummary:
     """The summary for a spec with default settings.
 
-    Without a survey, every file counts as usable.
+    Without a survey, every file counts as usable, and without `duplicates` as distinct.
     """
     spec, survey = ExperimentSpec.parse({"dataset": {"name": name}}).dataset, survey or Survey()
+    source = duplicates.drop(source, spec) if duplicates else source
     return summarise(source, choose(source, spec, survey.undecodable), survey)
 
 

@@ -1,5 +1,6 @@
 """Reading a plugin's torch Datasets: their splits, their labels, and each example under a seed."""
 
+import hashlib
 import operator
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -67,6 +68,14 @@ class SeededExamples(Examples, Dataset[Tensor]):
     def is_random(self) -> bool:
         """Whether the first example comes out differently under some other seeds."""
         return any(not self[0, seed].equal(self.first) for seed in range(_SPOT_CHECKS))
+
+    def hash_all(self, progress: Progress) -> list[bytes]:
+        """Each example's hash. All are read under one seed, so copies get the same transforms."""
+        hashes = []
+        for row in range(len(self.labels)):
+            progress(f"Looking for duplicates in {self.name}")
+            hashes.append(hashlib.sha256(self[row, fixed_seed(0)].numpy().tobytes()).digest())
+        return hashes
 
     def image(self, row: int) -> bytes:
         return self[row, fixed_seed(row)].numpy().tobytes()

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dropworks.data.duplicates import Duplicates
 from dropworks.data.examples import Integers, Pool, Role, Source
 from dropworks.data.loading import fingerprint
 from dropworks.data.preparation import memory_budget
@@ -155,6 +156,9 @@ def outline(spec: ExperimentSpec, progress: Progress) -> Outline:
     # With a fixed seed, a `random_split` in the user's function gives every run the same splits.
     seed_generators(derive(0, "dataset"), for_plugins=True)
     source, examples = read_splits(name, spec.available.dataset(name)(), progress)
+    if spec.dataset.duplicates == "drop":
+        keys = {role: split.hash_all(progress) for role, split in examples.items()}
+        source = Duplicates.from_keys(source, keys).drop(source, spec.dataset)
     subsets, first = choose(source, spec.dataset), examples["train"].first
     described = TensorPreprocessing(
         shape=first.shape, dtype=str(first.dtype).removeprefix("torch.")

@@ -104,6 +104,8 @@ class DatasetSpec(Section):
     """The share held out of train; "test"; or "auto": the data's own split, or else 0.1."""
     validation_from: Literal["subset", "all"] = "subset"
     """With train_limit: hold the share out of the subset, or out of all of train before it."""
+    duplicates: Literal["drop", "keep"] = "drop"
+    """Use one of each set of identical images. By default keep for built-in and plugins' data."""
     folds: Annotated[int, Field(ge=2, le=100), NotBoolean] | None = None
     """Cross-validate: pool the data's splits, set a quarter aside to validate, fold the rest."""
     fold: Annotated[int | Literal["all"] | None, BeforeValidator(_fold)] = None
@@ -114,6 +116,12 @@ class DatasetSpec(Section):
     """The side of the model's input, after the crop. By default the data's, or the model's."""
     augment: AugmentSpec = Field(default_factory=AugmentSpec)
     """Random changes to the training images. The defaults follow the data set."""
+
+    @model_validator(mode="after")
+    def _keep_official_splits(self) -> Self:
+        if self.name in BUILT_IN:
+            self._default(duplicates="keep")
+        return self
 
     @model_validator(mode="after")
     def _resolve_folds(self) -> Self:
@@ -154,6 +162,7 @@ class DatasetSpec(Section):
     def resolve_for_plugin(self) -> None:
         """Refuse the image settings, because a plugin's Datasets apply their own transforms."""
         self.augment._default(crop=False)
+        self._default(duplicates="keep")  # its tensors may be a table's rows, which can be equal
         image_settings = {"image_size": self.image_size, "fit": self.fit != "pad" and self.fit}
         image_settings |= {f"augment.{name}": value for name, value in self.augment}
         for name, value in image_settings.items():

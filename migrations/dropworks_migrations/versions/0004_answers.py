@@ -1,5 +1,8 @@
 """Record a sweep's phase and verdict, and write the defaults of 0.1.0 into its spec."""
 
+from importlib import import_module
+from typing import Any
+
 import sqlalchemy as sa
 from alembic import op
 from sqlalchemy.dialects.postgresql import JSONB
@@ -9,6 +12,7 @@ down_revision = "0003"
 
 DOCUMENT = sa.JSON(none_as_null=True).with_variant(JSONB(none_as_null=True), "postgresql")
 OLD_EPOCHS = 10
+OLD_DATASET = {"duplicates": "keep", "folds": None, "fold": None}
 OLD_SWEEP = {"configurations": [], "margin": None, "folds": None, "budget": None, "reuse": False}
 
 
@@ -16,6 +20,7 @@ def upgrade() -> None:
     _add_phases()
     _add_reuse()
     _fill_in_sweeps()
+    _keep_duplicates()
 
 
 def _add_phases() -> None:
@@ -55,3 +60,26 @@ def _fill_in_sweeps() -> None:
         training = spec["base"]["training"] = spec["base"].get("training") or {}
         training["epochs"] = training.get("epochs") or OLD_EPOCHS
         connection.execute(sweeps.update().where(this).values(spec=spec | OLD_SWEEP))
+
+
+def _keep_duplicates() -> None:
+    # A revision never changes, so this one can rely on the functions of an earlier one.
+    earlier = import_module("dropworks_migrations.versions.0002_recipes")
+
+    def experiment(row: dict[str, Any]) -> None:
+        row["spec"]["dataset"].update(OLD_DATASET)
+
+    def trial(row: dict[str, Any]) -> None:
+        experiment(row)
+        row["key"] = earlier._training_key(row["spec"])
+
+    def sweep(row: dict[str, Any]) -> None:
+        spec = row["spec"]
+        replacements = spec["space"].get("dataset", {}).get("values") or []
+        for dataset in (spec["base"]["dataset"], spec["baseline"].get("dataset"), *replacements):
+            if dataset is not None:
+                dataset["duplicates"] = "keep"
+
+    earlier._rewrite("experiments", "number", {"spec": DOCUMENT}, experiment)
+    earlier._rewrite("trials", "id", {"spec": DOCUMENT, "key": sa.Text()}, trial)
+    earlier._rewrite("sweeps", "number", {"spec": DOCUMENT}, sweep)

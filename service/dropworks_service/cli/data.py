@@ -60,6 +60,8 @@ def _print_dataset(title: str, dataset: Dataset) -> None:
         say("It is not in the server's data directory yet.")
         return
     print_data(dataset.data)
+    if dataset.warning:
+        say(f"With default settings, an experiment on it will be refused. {dataset.warning}")
     if not dataset.decoded:
         say("Its files are too many to decode here. An experiment names any that it leaves out.")
 

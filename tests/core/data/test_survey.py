@@ -78,13 +78,13 @@ def test_a_sixth_file_is_refused_with_all_their_names(load, data_dir):
 def test_a_large_table_may_lose_one_percent(load, data_dir):
     good, labels = list(PETS.values()) * 28, [0, 1] * 350
     write(data_dir, {f"{n}.parquet": shard([b""] * n + good[n:], labels) for n in (7, 8)})
-    data = load("7")
+    data = load("7", duplicates="keep")
     assert sum(sizes(data)) == 693
     assert [each.name for each in data.summary.left_out] == [
         f"7.parquet, row {n}" for n in range(7)
     ]
     with pytest.raises(DataError, match="at most 7 may be left out"):
-        load("8")
+        load("8", duplicates="keep")
 
 
 @pytest.mark.parametrize(

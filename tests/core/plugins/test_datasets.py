@@ -186,3 +186,14 @@ def test_a_model_of_padded_tokens_trains():
     dropworks.dataset(name="texts")(lambda: {"train": TensorDataset(tokens, LABELS)})
     spec = on("texts", "tokens", epochs=10) | {"optimizer": {"lr": 0.05}, "dropout": {"samples": 2}}
     assert train(spec).summary.test_error == 0
+
+
+def test_equal_tensors_are_dropped_only_where_that_is_asked_for():
+    splits = {
+        "train": TensorDataset(POINTS[5:35], LABELS[5:35]),
+        "test": TensorDataset(POINTS, LABELS),
+    }
+    dropworks.dataset(name="points")(lambda: splits)
+    assert train(on("points")).summary.test_examples == 40
+    dropping = on("points") | {"dataset": {"name": "points", "duplicates": "drop"}}
+    assert train(dropping).summary.test_examples == 10

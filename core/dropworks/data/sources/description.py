@@ -5,6 +5,8 @@ from pathlib import Path
 from statistics import median_low
 
 from dropworks.data.cache import Cache
+from dropworks.data.catalog import BUILT_IN
+from dropworks.data.duplicates import cached_duplicates
 from dropworks.data.examples import Arrays, Source
 from dropworks.data.images.decoding import MAX_SIDE, HighDepth, Undecodable, decode
 from dropworks.data.progress import silent
@@ -27,12 +29,14 @@ def describe(name: str, data_dir: Path, storage: Storage | None) -> Dataset | No
         return Dataset(**dict(entry))
     located = locate(name, data_dir, storage, silent)
     source = located.read()
-    survey = None
+    cache, survey, duplicates = Cache(storage, name, silent), None, None
     if not count_files(source):
         survey = Survey()
     elif is_quick_to_survey(source):
-        survey = cached_survey(source, located.stamp, Cache(storage, name, silent), silent)
-    data = default_summary(name, source, survey)
+        survey = cached_survey(source, located.stamp, cache, silent)
+    if survey and name not in BUILT_IN:
+        duplicates = cached_duplicates(source, located.stamp, cache, silent)
+    data = default_summary(name, source, survey, duplicates)
     return Dataset(
         **dict(entry),
         data=data,

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from dropworks.data import images
+from dropworks.data import duplicates, images
 from dropworks.data.cache import Cache, cache_folder
 from dropworks.data.catalog import BUILT_IN
 from dropworks.data.examples import Source
@@ -82,20 +82,28 @@ def store(
         surveyed = survey(source, silent) if is_quick_to_survey(source) else None
         if surveyed:
             surveyed.check(source)
-        summary = default_summary(name, source, surveyed)
+        summary, warning = default_summary(name, source, surveyed), None
         _check_variety(source)
+        copies = duplicates.find(source, silent) if surveyed else None
+        try:
+            summary = default_summary(name, source, surveyed, copies)
+        except DataError as refusal:  # Other settings can use the data, so it is stored.
+            warning = str(refusal)
         archive.file.seek(0)
         with _store_lock, storage.create(_key(name)) as writer:
             copy(archive.file, writer, silent, "Storing")
             check_name(storage, name)
     upload = stored(storage)[name]
-    if surveyed:
+    if surveyed and copies:
         # The upload is already stored, and the survey can be repeated later, so failing to cache
         # the survey is not an error.
         with suppress(StorageError):
-            cache = Cache(storage, name, silent)
-            cache.remember(survey_key(stamp(storage, upload)), surveyed.model_dump_json)
-    return Dataset(**dict(entry(name, upload)), data=summary, decoded=bool(surveyed))
+            cache, stamped = Cache(storage, name, silent), stamp(storage, upload)
+            cache.remember(survey_key(stamped), surveyed.model_dump_json)
+            cache.remember(duplicates.duplicates_key(stamped), copies.model_dump_json)
+    return Dataset(
+        **dict(entry(name, upload)), data=summary, decoded=bool(surveyed), warning=warning
+    )
 
 
 def _check_variety(source: Source) -> None:

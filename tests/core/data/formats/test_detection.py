@@ -1,5 +1,6 @@
 import os
 import unicodedata
+from functools import partial
 
 import numpy as np
 import pytest
@@ -30,6 +31,12 @@ CLUTTER = {
     "train/.ipynb_checkpoints/0.png": PNGS[0],
     "__MACOSX/train/cat/0.png": b"x",
 }
+
+
+@pytest.fixture
+def load(load):
+    """These data sets use the same few images in every split."""
+    return partial(load, duplicates="keep")
 
 
 def renamed(*pairs):

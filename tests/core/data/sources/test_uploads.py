@@ -66,7 +66,7 @@ def test_a_packed_folder_loads_as_the_folder_does(storage, load, data_dir):
         assert "notes.txt" not in zipfile.ZipFile(file).namelist()
         uploads.store(storage, "mes bêtes $(x)", file)
     assert not file.exists()
-    assert_same(load("mes bêtes $(x)"), load("pets"))
+    assert_same(*(load(name, duplicates="keep") for name in ("mes bêtes $(x)", "pets")))
 
 
 def test_packing_refuses_what_the_server_would(tmp_path):
