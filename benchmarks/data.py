@@ -48,7 +48,8 @@ def write_jpegs(folder: Path, count: int, size: tuple[int, int]) -> None:
         for n in range(files):
             path = folder / split / str(n % 10) / f"{n}.jpg"
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(jpegs[n % len(jpegs)])
+            # Bytes after a JPEG's end make each file distinct, so none is left out as a copy.
+            path.write_bytes(jpegs[n % len(jpegs)] + f"{split} {n}".encode())
 
 
 def drain(batches: Iterable[object]) -> None:

@@ -34,6 +34,7 @@ def spec_for(work: Workload, folder: Path, **sections: dict[str, Any]) -> dict[s
             "name": name,
             "image_size": work.size,
             "validation": 0,
+            "duplicates": "keep",
             "augment": {"flip": True},
         },
         "dropout": {"samples": work.samples},

@@ -110,6 +110,16 @@ def test_the_history_reads_as_it_did(home, stored_database):
         assert_holds(answers(http, recorded(home)["answers"]), recorded(home)["answers"])
 
 
+def test_a_search_still_knows_its_trials_by_their_keys(stored_database):
+    database = Database(stored_database)
+    migrate(database)
+    with database.read() as connection:
+        trials = connection.execute(select(TrialRow)).all()
+    database.close()
+    assert trials
+    assert all(trial.key == training_key(ExperimentSpec.parse(trial.spec)) for trial in trials)
+
+
 @only("0.1.0-sweeps")
 def test_specs_of_the_first_release_keep_their_meaning(stored_database):
     database = Database(stored_database)

@@ -1,5 +1,7 @@
 """Record a sweep's phase and verdict, and write the defaults of 0.1.0 into its spec."""
 
+import hashlib
+import json
 from importlib import import_module
 from typing import Any
 
@@ -13,7 +15,15 @@ down_revision = "0003"
 DOCUMENT = sa.JSON(none_as_null=True).with_variant(JSONB(none_as_null=True), "postgresql")
 OLD_EPOCHS = 10
 OLD_DATASET = {"duplicates": "keep", "folds": None, "fold": None}
-OLD_SWEEP = {"configurations": [], "margin": None, "folds": None, "budget": None, "reuse": False}
+OLD_SWEEP: dict[str, Any] = {
+    "configurations": [],
+    "margin": None,
+    "folds": None,
+    "budget": None,
+    "reuse": False,
+}
+# A released revision never changes, so this one can rely on its functions.
+earlier = import_module("dropworks_migrations.versions.0002_recipes")
 
 
 def upgrade() -> None:
@@ -63,15 +73,12 @@ def _fill_in_sweeps() -> None:
 
 
 def _keep_duplicates() -> None:
-    # A revision never changes, so this one can rely on the functions of an earlier one.
-    earlier = import_module("dropworks_migrations.versions.0002_recipes")
-
     def experiment(row: dict[str, Any]) -> None:
         row["spec"]["dataset"].update(OLD_DATASET)
 
     def trial(row: dict[str, Any]) -> None:
         experiment(row)
-        row["key"] = earlier._training_key(row["spec"])
+        row["key"] = _training_key(row["spec"])
 
     def sweep(row: dict[str, Any]) -> None:
         spec = row["spec"]
@@ -83,3 +90,18 @@ def _keep_duplicates() -> None:
     earlier._rewrite("experiments", "number", {"spec": DOCUMENT}, experiment)
     earlier._rewrite("trials", "id", {"spec": DOCUMENT, "key": sa.Text()}, trial)
     earlier._rewrite("sweeps", "number", {"spec": DOCUMENT}, sweep)
+
+
+def _training_key(spec: dict[str, Any]) -> str:
+    """`training_key` as of this revision. A search that goes on knows its old trials by it."""
+    fields, dropout = earlier._flattened(spec), spec["dropout"]
+    for path in ("name", "tags", "priority", "training.seed"):
+        del fields[path]
+    plugins = fields.pop("plugins", [])
+    fields |= {f"plugins.{each['kind']}": each["sha256"] for each in plugins if each["sha256"]}
+    if dropout["method"] == "malicious":
+        if dropout["schedule"]["otherwise"] != "standard" or dropout["schedule"]["period"] == 1:
+            fields["dropout.ratios"] = dropout["ratios"][:-1]
+    elif dropout["method"] in ("standard", "dropconnect") and not any(dropout["ratios"]):
+        fields["dropout.method"] = "none"
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
