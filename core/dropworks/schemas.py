@@ -21,7 +21,6 @@ REPORT_SUFFIXES: dict[ReportFormat, str] = {
     "latex": ".tex",
     "csv": ".csv",
 }
-MAX_COMPARED = 1000
 T = TypeVar("T")
 
 

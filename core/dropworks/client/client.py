@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from dropworks.client import local
 from dropworks.client.handles import ExperimentHandle, Handle, SweepHandle, W, blocks, compared
 from dropworks.client.transport import ClientError, Transport, Unreachable
-from dropworks.comparison.results import Comparison
+from dropworks.comparison.results import MAX_COMPARED, TOO_MANY, Comparison
 from dropworks.schemas import (
     API,
     MAX_PAGE_SIZE,
@@ -139,8 +139,11 @@ class Client:
         curves: bool = False,
     ) -> Comparison:
         """Compare experiments by configuration. The first one's is the baseline."""
+        # A far longer list would not even fit in a URL.
+        if len(ids := list(dict.fromkeys(experiment_ids))) > MAX_COMPARED:
+            raise ClientError(TOO_MANY)
         question = {"objective": objective, "last_epochs": last_epochs, "curves": curves}
-        options = {"experiment": list(experiment_ids), "target_error": target_error, **question}
+        options = {"experiment": ids, "target_error": target_error, **question}
         return compared(self.transport, f"{API}/comparison", options)
 
     def queue(self) -> Queue:

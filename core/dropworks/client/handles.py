@@ -15,6 +15,7 @@ from dropworks.comparison.results import Comparison
 from dropworks.files import atomic_write
 from dropworks.records import EpochMetrics
 from dropworks.schemas import API, REPORT_SUFFIXES, Experiment, Items, LogLine, Sweep, Work
+from dropworks.spec.experiment import ObjectiveName
 
 W = TypeVar("W", bound=Work)
 
@@ -126,9 +127,20 @@ class SweepHandle(Handle[Sweep]):
     collection = "sweeps"
     kind = Sweep
 
-    def comparison(self, *, target_error: float | None = None, curves: bool = False) -> Comparison:
-        """Its configurations so far, best first, and its verdict once it has ended."""
-        options = {"target_error": target_error, "curves": curves}
+    def comparison(
+        self,
+        *,
+        objective: ObjectiveName | None = None,
+        last_epochs: int | None = None,
+        target_error: float | None = None,
+        curves: bool = False,
+    ) -> Comparison:
+        """Its configurations so far, best first, and its verdict once it has ended.
+
+        With another objective than the sweep's own, the verdict says that it was chosen afterwards.
+        """
+        options: dict[str, object] = {"objective": objective, "last_epochs": last_epochs}
+        options |= {"target_error": target_error, "curves": curves}
         return compared(self._transport, f"{self._path}/comparison", options)
 
     def report(self, path: Path | str) -> Path:

@@ -1,5 +1,6 @@
 """Which runs are one configuration, and what sets it apart from the others."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -24,9 +25,16 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
         by_key[key, run.forked, run.recipe or recipes.get(key)].append(run)
     members = list(by_key.values())
     return [
-        Group(params, sorted(some, key=lambda run: run.seed), {run.seed for run in some})
-        for params, some in zip(_distinctions(members), members, strict=True)
+        _group(params, some) for params, some in zip(_distinctions(members), members, strict=True)
     ]
+
+
+def _group(params: Params, runs: Sequence[Run]) -> Group:
+    """It is cross-validated if each of its seeds has a run for every fold."""
+    seeds, folds = {run.seed for run in runs}, runs[0].spec.dataset.folds or 1
+    is_whole = len({(run.seed, run.fold) for run in runs}) == len(seeds) * folds
+    ordered = sorted(runs, key=lambda run: (run.seed, run.fold))
+    return Group(params, ordered, seeds, folds if is_whole else 1)
 
 
 def implied(groups: Sequence[Group]) -> list[Params]:
@@ -54,19 +62,23 @@ def _is_named(run: Run) -> bool:
     """The names that are filled in, also by a sweep, only repeat the settings."""
     spec = run.spec
     default = f"{spec.model.name}-{spec.dataset.name}-{spec.dropout.method}"
-    return not (default.startswith(spec.name) or spec.name.endswith(f" seed={run.seed}"))
+    return spec.name != default[:200] and not re.search(rf": .* seed={run.seed}\b", spec.name)
 
 
 def _key(run: Run) -> str:
     resources = run.spec.resources.model_copy(update=dict.fromkeys(_FROM_THE_CLUSTER))
-    return training_key(run.spec.model_copy(update={"resources": resources}))
+    dataset = run.spec.dataset
+    if dataset.fold != "all":
+        dataset = dataset.model_copy(update={"fold": None})
+    return training_key(run.spec.model_copy(update={"resources": resources, "dataset": dataset}))
 
 
 def _fields(run: Run) -> Params:
-    """Without those that the method's name already states, such as no ratios for `none`."""
+    """Those that tell configurations apart, less what a method's name states, as `none` does."""
     dropout = run.spec.dropout
     stated = [f"resources.{name}" for name in _FROM_THE_CLUSTER]
     stated += [f"dropout.{name}" for name in dropout.overrides if dropout.samples == 1]
+    stated += ["dataset.fold"] * (run.spec.dataset.fold != "all")
     return {path: value for path, value in training_fields(run.spec).items() if path not in stated}
 
 

@@ -26,6 +26,11 @@ def notes(rows: Sequence[Row], last_epochs: int, confirmation: Confirmation | No
             f"Differences are paired by seed. p is corrected for {len(rows) - 1} comparisons "
             "(Holm); their intervals are not."
         )
+    if any(row.standing == "eliminated" for row in rows):
+        found.append(
+            "An eliminated configuration lost the race over seeds. Its difference is on the seeds "
+            "that it ran."
+        )
     if any(row.difference and not row.difference.paired for row in rows):
         found.append("A configuration on other seeds than the baseline's is compared unpaired.")
     if confirmation and confirmation.earlier:

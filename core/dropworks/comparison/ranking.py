@@ -4,13 +4,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
+from typing import Self
 
 from dropworks.comparison import curves, grouping
 from dropworks.comparison.confirmation import Plan, decide, remedy
 from dropworks.comparison.notes import notes, precision_notes, trivial_notes
 from dropworks.comparison.results import Comparison, Confirmation, Estimate, Look, Mismatch, Row
 from dropworks.comparison.runs import Group
-from dropworks.comparison.samples import sample, trivial_score
+from dropworks.comparison.samples import resampled_numbers, sample, trivial_score
 from dropworks.comparison.statistics import (
     Sample,
     Spread,
@@ -18,6 +19,7 @@ from dropworks.comparison.statistics import (
     estimate,
     gap,
     sampling_error,
+    shared_seeds,
 )
 from dropworks.comparison.verdict import Case, Learning, best_challenger, judge
 from dropworks.objective import TARGET_FIELD, Objective, default_margin
@@ -25,8 +27,8 @@ from dropworks.predictions import HeldOut
 
 _ORDER = ("complete", "running", "eliminated", "incomplete", "pruned", "failed")
 _ERROR = Objective(TARGET_FIELD)
-_MAX_RESAMPLED_RUNS = 64
-"""The bootstrap is slow, so past this many runs the lower rows' intervals cover seeds only."""
+_MOST_RESAMPLED = 2**24
+"""Once the bootstrap has taken on this many numbers, the lower rows' intervals cover seeds only."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,18 @@ class Question:
     """The largest difference that counts as none. By default it follows the metric."""
     plan: Plan | None = None
     """The confirmation's looks. By default one, at all its seeds."""
+    planned: Objective | None = None
+    """The objective that chose the runs, if `objective` is another that was chosen afterwards."""
+
+    def asked_again(self, field: str | None, last_epochs: int | None) -> Self:
+        """The question with these parts of its objective replaced, where they are given."""
+        planned = self.objective
+        objective = Objective(field or planned.field, last_epochs or planned.last_epochs)
+        if objective == planned:
+            return self
+        # A margin is in the units of one metric.
+        margin = self.margin if objective.field == planned.field else None
+        return replace(self, objective=objective, margin=margin, planned=planned)
 
 
 def compare(
@@ -68,16 +82,10 @@ def compare(
         best_challenger(rows),
         descriptive=any(run.spec.dataset.validation == "test" for g in groups for run in g.runs),
         pending=pending or any(row.standing == "running" for row in rows),
+        planned=question.planned,
     )
     if confirmation:
-        place = next(
-            (
-                n
-                for n, g in enumerate(ranked)
-                if g.params == confirmation[0].params and g is not baseline
-            ),
-            None,
-        )
+        place = _place(confirmation[0], ranked, baseline)
         mismatch = _mismatch(confirmation, (None if place is None else ranked[place], baseline))
         case = replace(case, challenger=case.challenger if place is None else rows[place])
         case = _confirmed(case, confirmation, question, mismatch)
@@ -98,6 +106,7 @@ def compare(
         trivial=trivial[0],
         trivial_test=trivial[1],
         last_epochs=objective.last_epochs,
+        planned_objective=question.planned.field if question.planned else None,
         target_error=question.target_error,
         items=rows,
         verdict=judge(case),
@@ -124,6 +133,14 @@ def _rank(group: Group, baseline: Group, objective: Objective) -> tuple[int, boo
     return _ORDER.index(standing), group.mismatch(baseline, "val") is not None, -lasted, mean
 
 
+def _place(challenger: Group, ranked: Sequence[Group], baseline: Group) -> int | None:
+    """Where a confirmation's challenger stands in the ranking."""
+    for place, group in enumerate(ranked):
+        if group.params == challenger.params and group is not baseline:
+            return place
+    return None
+
+
 def _rows(
     ranked: Sequence[Group], baseline: Group, question: Question, margin: float
 ) -> tuple[list[Row], list[Spread | None]]:
@@ -134,9 +151,9 @@ def _rows(
         if group is baseline:
             examples, scores = True, reference
         else:
-            examples = objective.metric.is_mean or resampled < _MAX_RESAMPLED_RUNS
+            examples = resampled < _MOST_RESAMPLED
             scores = sample(group, objective, "val", examples=examples)
-            resampled += len(group.counted)
+            resampled += len(group.counted) * resampled_numbers(group, objective.metric)
         row = _row(group, baseline, question, scores, examples=examples)
         row.label, row.implied = grouping.group_label(group, implied), implied
         row.still_improving = curves.still_improving(group, objective, margin)
@@ -198,7 +215,7 @@ def _confirmed(
     found = None if mismatch else decision.spread
     if found:
         # Runs past the look that decided take no part.
-        seeds = [seed for seed in samples[0].seeds if seed in samples[1].seeds][: found.seeds]
+        seeds = shared_seeds(*samples)[: found.seeds]
         samples = [each.of_seeds(seeds) for each in samples]
     estimates = estimate(samples[0]), estimate(samples[1])
     confirmation = Confirmation(

@@ -14,6 +14,12 @@ Mismatch = Literal["other data", "other recipe"]
 Standing = Literal["complete", "running", "eliminated", "incomplete", "pruned", "failed"]
 Coverage = Literal["seeds", "seeds and examples"]
 
+MAX_COMPARED = 1000
+TOO_MANY = (
+    f"A comparison takes at most {MAX_COMPARED:,} experiments: choose fewer, such as with a "
+    "narrower filter, or compare their sweep by its id."
+)
+
 
 class Estimate(Record):
     """A mean over seeds, with its interval."""
@@ -211,6 +217,8 @@ class Comparison(Record):
     """The same on the test split."""
     last_epochs: int
     """The objective is the mean over this many of a run's last epochs."""
+    planned_objective: str | None = None
+    """The sweep's own objective, if `objective` or `last_epochs` was chosen afterwards."""
     target_error: float | None
     """The validation error that `epochs_to_target` refers to."""
     items: list[Row]

@@ -183,6 +183,8 @@ class Group:
         usual = next(iter(kept.values()), run)
         if run.recipe != usual.recipe:
             return f"It was trained by recipe {run.recipe}, and the other seeds by another."
+        if run.fold != usual.fold:
+            return f"Only fold {usual.fold} counts, since not every seed has run in every fold."
         if run.data != usual.data:
             return "It saw other data than the other seeds."
         if kept.get(run.seed) is run:

@@ -18,13 +18,15 @@ from dropworks.tasks.base import Columns, Metric
 
 _MOST_EXAMPLES = 10**6
 _INSPECTED_EPOCHS = 10
+_MOST_RESAMPLED = 2**22
+"""The numbers of one run that the bootstrap takes on, which is about half a second's work."""
 
 
 def sample(group: Group, objective: Objective, split: HeldOut, *, examples: bool = True) -> Sample:
     """It covers the examples too if every run's predictions can be read, and they are asked for."""
     scores = group.scores(objective, split)
     found = Sample(list(scores), np.array(list(scores.values())))
-    if scores and examples:
+    if scores and examples and resampled_numbers(group, objective.metric) <= _MOST_RESAMPLED:
         with suppress(ExperimentError, OSError):
             if covered := _with_examples(found, group, objective.metric, split):
                 return covered
@@ -39,6 +41,16 @@ def trivial_score(group: Group, metric: Metric, split: HeldOut) -> float | None:
         if scores := [score for score in stored if score is not None]:
             return math.fsum(scores) / len(scores)
     return None
+
+
+def resampled_numbers(group: Group, metric: Metric) -> int:
+    """The size of the bootstrap's work for one of its runs, on the larger split. 0 for a mean."""
+    if metric.is_mean or not (group.counted and (file := group.example.predictions)):
+        return 0
+    with suppress(ExperimentError, OSError):
+        examples = max((split.examples for split in file.header.splits.values()), default=0)
+        return examples * (len(file.header.classes) if "probabilities" in metric.needs else 1)
+    return 0
 
 
 def _with_examples(found: Sample, group: Group, metric: Metric, split: HeldOut) -> Sample | None:
@@ -71,11 +83,9 @@ def _read(file: Predictions, metric: Metric, split: HeldOut) -> Columns:
 def _resolution(group: Group, objective: Objective, split: HeldOut) -> float:
     """One example's share of the split, for a metric that counts examples."""
     metric, summaries = objective.metric, [run.summary for run in group.counted if run.summary]
-    if not (
-        metric.is_mean and metric.unit == "fraction" and summaries and summaries[0].test_examples
-    ):
+    examples = summaries[0].test_examples * group.folds if summaries else 0
+    if not (metric.is_mean and metric.unit == "fraction" and examples):
         return 0
-    examples = summaries[0].test_examples * group.folds
     if split == "test":
         return 1 / examples
     # A run records no size of its validation split, but each share of it is a whole number over it.

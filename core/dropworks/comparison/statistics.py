@@ -139,7 +139,10 @@ class Spread:
         return quantile(self.units - 1, alpha) ** 2 * self.example_variance if self.units else 0
 
     def _unseen(self, alpha: float) -> float:
-        """The rule of three: a kind of example with a share of 3/N is absent from 5% of splits."""
+        """The rule of three: a kind of example with a share of 3/N is absent from 5% of splits.
+
+        So no interval of 95% or more is narrower than that, even if the sides agree on all N.
+        """
         return -math.log(max(alpha, ALPHA)) / self.units if self.bounded and self.units else 0
 
 

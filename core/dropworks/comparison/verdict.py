@@ -14,6 +14,7 @@ from dropworks.comparison.results import (
 )
 from dropworks.comparison.statistics import ALPHA
 from dropworks.messages import counted, listed
+from dropworks.objective import Objective
 from dropworks.schemas import Recommendation
 from dropworks.tasks import spoken
 from dropworks.tasks.base import Scale
@@ -71,6 +72,8 @@ class Case:
     challenger_failed: bool = False
     descriptive: bool = False
     pending: bool = False
+    planned: Objective | None = None
+    """The objective that chose the runs, if another one is asked about afterwards."""
 
     @property
     def baseline(self) -> Row:
@@ -102,7 +105,7 @@ def judge(case: Case) -> Verdict:
         return Verdict.model_validate(
             {
                 "outcome": outcome,
-                "sentence": sentence,
+                "sentence": sentence + _afterwards(case.planned),
                 "challenger": challenger and challenger.label,
                 "confirmation": case.confirmation,
                 "recommended": recommended,
@@ -135,6 +138,14 @@ def judge(case: Case) -> Verdict:
         _length(case, challenger),
     )
     return verdict(difference.outcome, "".join(parts), use)
+
+
+def advice(use: Row, outcome: str) -> str:
+    """The words that a verdict opens with."""
+    is_open = outcome == "not_distinguishable"
+    if use.is_baseline:
+        return f"Use the baseline, {use.label}" + ", for now" * is_open
+    return f"Use {use.label}" + " for now" * is_open
 
 
 def _why_no_challenger(rows: Sequence[Row]) -> str:
@@ -180,8 +191,8 @@ def _choice(case: Case, challenger: Row, difference: Difference) -> Row:
     if difference.outcome == "equivalent":
         preferred = (_time_ratio(case, challenger) or 1) < 1 - _NOISE_IN_TIME
     elif difference.outcome == "not_distinguishable":
-        order = [row.is_baseline for row in case.rows if row.is_baseline or row is challenger]
-        preferred = order[1] and case.scale.cost(difference.mean or 0) < 0
+        leader = next(row for row in case.rows if row.is_baseline or row is challenger)
+        preferred = leader is challenger and case.scale.cost(difference.mean or 0) < 0
     else:
         preferred = difference.outcome == "better"
     return challenger if preferred else case.baseline
@@ -189,13 +200,11 @@ def _choice(case: Case, challenger: Row, difference: Difference) -> Row:
 
 def _answer(case: Case, challenger: Row, difference: Difference, use: Row) -> str:
     assert difference.outcome
-    meanwhile = " for now" if difference.outcome == "not_distinguishable" else ""
     relation = _RELATIONS[difference.outcome]
     if use is challenger:
-        claim = f"Use {use.label}{meanwhile}. It is {relation} the baseline, {case.baseline.label}"
+        claim = f"It is {relation} the baseline, {case.baseline.label}"
     else:
-        claim = f"Use the baseline, {use.label}{',' * bool(meanwhile)}{meanwhile}."
-        claim += f" The best challenger, {challenger.label}, is {relation} it"
+        claim = f"The challenger, {challenger.label}, is {relation} it"
     figures = difference.mean, difference.ci_low, difference.ci_high
     mean, low, high = (case.scale.format_difference(value or 0) for value in figures)
     details = f"{difference.percent} interval {low} to {high}, over {difference.covers}"
@@ -206,7 +215,7 @@ def _answer(case: Case, challenger: Row, difference: Difference, use: Row) -> st
         details += f", corrected p = {difference.p_adjusted:.2g}"
     seeds = "fresh seeds" if case.confirmation else "seeds, without confirmation runs"
     evidence = f"its {spoken(case.field)} differs by {mean}{case.scale.points} ({details})"
-    return f"{claim}: {evidence} on {difference.n} {seeds}."
+    return f"{advice(use, difference.outcome)}. {claim}: {evidence} on {difference.n} {seeds}."
 
 
 def _time_ratio(case: Case, challenger: Row) -> float | None:
@@ -219,7 +228,7 @@ def _time(case: Case, challenger: Row) -> str:
         return ""
     if abs(ratio - 1) <= _NOISE_IN_TIME:
         return " Both take about as long to train."
-    return f" It takes {ratio:.2f} times as long as the baseline to train."
+    return f" The challenger takes {ratio:.2f} times as long as the baseline to train."
 
 
 def _settling(case: Case, difference: Difference) -> str:
@@ -245,6 +254,7 @@ def _ties(case: Case, row: Row) -> str:
         for other in case.rows
         if other is not row
         and other.standing == "complete"
+        and other.same_data
         and (case.descriptive or not other.is_baseline)
         and other.mean is not None
         and case.scale.format(other.mean) == case.scale.format(row.mean or 0)
@@ -273,6 +283,16 @@ def _length(case: Case, challenger: Row) -> str:
         return ""
     epochs = counted(improving[0].epochs or 0, "epoch")
     return f" This holds for {epochs} only: validation was still improving when training ended."
+
+
+def _afterwards(planned: Objective | None) -> str:
+    if planned is None:
+        return ""
+    averaged = f" over the last {planned.last_epochs} epochs" * (planned.last_epochs > 1)
+    return (
+        " This objective was chosen afterwards, so take the result as exploratory: the sweep chose "
+        f"its runs by {spoken(planned.field)}{averaged}."
+    )
 
 
 def _listed(rows: Sequence[Row]) -> str:

@@ -6,7 +6,6 @@ Each takes (examples, resamples) weights or None, and gives a score for each res
 from collections.abc import Iterator
 
 import numpy as np
-import scipy  # loads `sparse` on first use, which only resampling needs
 
 from dropworks.tasks.base import Array, Columns, Floats
 
@@ -103,8 +102,10 @@ def _sums(keys: Array, size: int, weights: Floats | None, values: Array | None =
     if weights is None or weights.shape[1] == 1:
         values = values if weights is None else values * weights[:, 0]
         return np.bincount(keys, values, size).astype(np.float64)[:, None]
+    from scipy.sparse import coo_array  # slow to import, and only resampling needs it
+
     counted = np.flatnonzero(values)
-    members = scipy.sparse.coo_array((values[counted], (keys[counted], counted)), (size, len(keys)))
+    members = coo_array((values[counted], (keys[counted], counted)), (size, len(keys)))
     return np.asarray(members @ weights)
 
 

@@ -1,5 +1,6 @@
 """The commands that compare configurations, and write a sweep's report."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,7 @@ import typer
 
 from dropworks.client import SweepHandle
 from dropworks.comparison import table
-from dropworks.comparison.results import Comparison
+from dropworks.comparison.results import MAX_COMPARED, Comparison
 from dropworks.spec.experiment import ObjectiveName
 from dropworks_service.cli.connection import connect, find
 from dropworks_service.cli.data import Force, writable
@@ -26,7 +27,10 @@ def compare(
         ),
     ] = None,
     filter: Filter = None,
-    objective: Annotated[ObjectiveName | None, typer.Option(help="What ranks experiments.")] = None,
+    objective: Annotated[
+        ObjectiveName | None,
+        typer.Option(help="What ranks them. By default a sweep's own, or else val_error."),
+    ] = None,
     last_epochs: Annotated[
         int | None, typer.Option(help="Average the objective over this many.")
     ] = None,
@@ -39,24 +43,24 @@ def compare(
     with connect() as client:
         handles = [find(client, id) for id in ids or []]
         if sweep := next((each for each in handles if isinstance(each, SweepHandle)), None):
-            if len(handles) > 1 or filter or objective or last_epochs:
+            if len(handles) > 1 or filter:
                 raise typer.BadParameter(
-                    "a sweep is compared alone, by its own objective. To compare its experiments "
-                    f"otherwise, use --filter \"sweep_id = '{sweep.id}'\""
+                    "a sweep is compared alone. To compare its experiments with others, use "
+                    f"--filter \"sweep_id = '{sweep.id}'\""
                 )
-            found = sweep.comparison(target_error=target_error, curves=as_json)
+            ask = sweep.comparison
         else:
-            matches = client.experiments(filter, order_by="created_at asc") if filter else ()
-            chosen = [*(each.id for each in handles), *(each.id for each in matches)]
+            chosen = [each.id for each in handles]
+            if filter:
+                # One more than the limit is enough to be refused.
+                matches = client.experiments(filter, order_by="created_at", limit=MAX_COMPARED + 1)
+                chosen += [each.id for each in matches]
             if not chosen:
                 raise typer.BadParameter("give a sweep, experiments, or a filter that matches some")
-            found = client.compare(
-                chosen,
-                objective=objective,
-                last_epochs=last_epochs,
-                target_error=target_error,
-                curves=as_json,
-            )
+            ask = partial(client.compare, chosen)
+        found = ask(
+            objective=objective, last_epochs=last_epochs, target_error=target_error, curves=as_json
+        )
     print_json(found) if as_json else print_comparison(found)
 
 

@@ -49,12 +49,15 @@ def _row(run: Experiment, fields: Sequence[str]) -> list[object]:
 
 def _sweep_row(sweep: Sweep) -> list[object]:
     ended = f"{sweep.configurations_ended}/{sweep.configurations}"
+    verdict = sweep.verdict
     return [
         sweep.id,
         sweep.name,
         sweep.status,
         sweep.spec["search"],
         ended,
+        verdict and verdict.outcome.replace("_", " "),
+        verdict and verdict.recommended and verdict.recommended.label,
         _local(sweep.created_at),
     ]
 
@@ -91,7 +94,8 @@ def list_(
     if as_json:
         print_json(found)
     elif found and sweeps:
-        headers = ["id", "name", "status", "search", "configurations>", "submitted"]
+        headers = ["id", "name", "status", "search", "configurations>"]
+        headers += ["outcome", "use", "submitted"]
         print_table(headers, map(_sweep_row, found))
     elif found:
         fields = _metric_fields(order_by)
@@ -113,12 +117,14 @@ def show(id: WorkId, as_json: AsJson = False) -> None:
     rows = (
         [path, f"{value:.5g}" if isinstance(value, float) else value]
         for path, value in flattened(work.model_dump(mode="json", exclude={"data"})).items()
-        if value != []
+        if value != [] and path != "verdict.sentence"
     )
     print_table(["", ""], rows)
     if isinstance(work, Experiment) and work.data:
         say("")
         print_data(work.data)
+    if isinstance(work, Sweep) and work.verdict:
+        say(f"\n{work.verdict.sentence}")
 
 
 @commands.command()

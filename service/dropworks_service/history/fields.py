@@ -11,7 +11,7 @@ from typing import Any, Self
 from pydantic import BaseModel
 from pydantic.json_schema import JsonSchemaMode
 
-from dropworks.schemas import Experiment, Work
+from dropworks.schemas import Experiment, Sweep
 from dropworks.spec import ExperimentSpec
 from dropworks.spec.space import Dimension
 from dropworks.spec.sweep import SweepSpec
@@ -35,6 +35,7 @@ ANY_KIND = Kind.NUMBER, Kind.TEXT, Kind.BOOLEAN
 _ANY_KEY = "*"
 _EXPORTED_WHOLE = (
     "environment.versions",
+    "verdict.recommended.params",
     *(f"spec.{name}" for name in ("plugins", "base", "space", "configurations", "baseline")),
 )
 
@@ -101,8 +102,9 @@ class Fields:
 def _by_path(fields: Fields) -> dict[str, Field]:
     is_sweeps = fields.table is SweepRow
     added = [Field(("dropout", name), ANY_KIND) for name in sorted(fields.added)]
-    shown = _read(Work if is_sweeps else Experiment)
-    found = [field for field in shown if str(field.keys[0]) in fields.table.__table__.c]
+    shown = _read(Sweep if is_sweeps else Experiment)
+    stored = set(fields.table.__table__.c.keys()) - {"phase"}  # the API shows two columns as one
+    found = [field for field in shown if field.keys[0] in stored]
     found += _read(SweepSpec if is_sweeps else ExperimentSpec, "spec")
     if is_sweeps:  # its spec holds experiments' fields as they were written, by paths with dots
         dimension = _read(Dimension)

@@ -40,6 +40,8 @@ def of_sweep(
     storage: Storage,
     sweep_id: str,
     *,
+    objective: str | None = None,
+    last_epochs: int | None = None,
     target_error: float | None = None,
     curves: bool = False,
     final: bool = False,
@@ -59,7 +61,7 @@ def of_sweep(
     target = spec.target_error if target_error is None else target_error
     return compare(
         searched,
-        Question(spec.scoring, target, curves, spec.margin),
+        Question(spec.scoring, target, curves, spec.margin).asked_again(objective, last_epochs),
         confirmation=(fresh[0], fresh[1]) if fresh else None,
         pending=bool(states.TRANSITIONS[sweep.status]) and not final,
     )

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from dropworks.comparison import ranking, samples
 from dropworks.comparison.confirmation import Plan
 from dropworks.comparison.grouping import group_runs
 from dropworks.comparison.ranking import Question, compare
@@ -77,6 +78,31 @@ def test_damaged_predictions_leave_an_interval_over_seeds_that_says_so():
     found = compare([trained(1, 1), replace(ours, runs=runs)], Question())
     assert found.items[0].difference.covers == "seeds"
     assert "starting with samples=8, cover seeds only" in text(found)
+
+
+def test_the_bootstrap_is_bounded_for_a_run_and_for_the_table(monkeypatch):
+    def coverage(objective):
+        found = compare([trained(n, n) for n in (1, 2, 3)], Question(Objective(objective)))
+        return [row.covers == "seeds and examples" for row in found.items], text(found)
+
+    monkeypatch.setattr(ranking, "_MOST_RESAMPLED", 4 * len(LABELS))
+    assert coverage("val_auc")[0] == [True, False, True]
+    monkeypatch.setattr(samples, "_MOST_RESAMPLED", len(LABELS))
+    covered, shown = coverage("val_auc")
+    assert (covered, "seeds only" in shown) == ([False] * 3, True)
+    assert (coverage("val_f1")[0], coverage("val_error")[0]) == ([True, False, True], [True] * 3)
+
+
+def test_any_runs_are_cross_validated_only_if_every_seed_has_every_fold():
+    def runs(fold):
+        params = {"dataset.folds": 2, "dataset.fold": fold}
+        return trained(1, 1, fold=fold, first=600 * fold, params=params, data=f"{fold}a{fold}").runs
+
+    [whole] = group_runs([*runs(0), *runs(1)])
+    assert (whole.folds, len(whole.counted), whole.standing) == (2, 8, "complete")
+    [partial] = group_runs([*runs(0), *runs(1)[:1]])
+    assert (partial.folds, len(partial.counted), partial.standing) == (1, 4, "complete")
+    assert partial.left_out[0].reason.startswith("Only fold 0 counts")
 
 
 def test_a_seed_counts_once_all_its_folds_have_succeeded():

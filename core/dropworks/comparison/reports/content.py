@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dropworks.comparison.results import Comparison
+from dropworks.comparison.verdict import advice
 from dropworks.records import DataSummary, Environment
 from dropworks.schemas import Sweep
 from dropworks.spec import documents
@@ -38,13 +39,10 @@ class Report:
 
     @property
     def headline(self) -> str:
-        verdict = self.comparison.verdict
-        if verdict.recommended is None:
-            return "No verdict yet" if verdict.outcome == "pending" else "No verdict"
-        if verdict.outcome == "descriptive":
-            return f"{verdict.recommended.label} ranks first"
-        meanwhile = " for now" if verdict.outcome == "not_distinguishable" else ""
-        return f"Use {verdict.recommended.label}{meanwhile}"
+        outcome, use = self.comparison.verdict.outcome, self.comparison.recommended
+        if use is None:
+            return "No verdict yet" if outcome == "pending" else "No verdict"
+        return f"{use.label} ranks first" if outcome == "descriptive" else advice(use, outcome)
 
     @property
     def spec(self) -> str:

@@ -79,7 +79,7 @@ def _confirmation(confirmation: Confirmation, folds: int | None) -> list[str]:
         f"The plan had {counted(len(looks), 'look')}, at {pairs} pairs of runs, with "
         f"{'intervals' if len(looks) > 1 else 'an interval'} of {levels}."
     )
-    if gap := confirmation.difference:
+    if (gap := confirmation.difference) and len(looks) > 1:
         sentences.append(
             f"The latest look had {counted(gap.n, 'pair')} and a {gap.percent} interval."
         )

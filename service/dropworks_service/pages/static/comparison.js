@@ -9,7 +9,6 @@ import { show } from "./plots.js";
 
 const [metric, logarithmic] = ["metric", "logarithmic"].map(byId);
 const MAX_RUN_LINKS = 5;
-/** What a comparison reports of the test split, whatever its objective. */
 let latest;
 
 const runLink = (id, text) => h("a", { href: `${ROOT}/experiments/${id}`, title: id }, text);
@@ -21,16 +20,25 @@ function runLinks(ids) {
 
 const onTest = (objective) => onSplit("test", objective);
 
-function verdict({ outcome, sentence, confirmation }, tested) {
+function verdict(comparison) {
+  const { outcome, sentence, confirmation, recommended } = comparison.verdict;
+  const tested = onTest(comparison.objective);
   const unit = isFraction(tested) ? "points" : "";
   const { challenger, baseline, difference } = confirmation ?? {};
-  const onFreshSeeds = difference && figures([
+  const onFreshSeeds = difference && [
     [`Challenger's test ${nameOf(tested)}`, plain(challenger.mean, tested), margin(challenger, tested)],
     [`Baseline's test ${nameOf(tested)}`, plain(baseline.mean, tested), margin(baseline, tested)],
     [`Difference on ${plural(difference.n, "fresh seed")}`, signed(difference.mean, tested), `${margin(difference, tested)} ${unit}`],
     ["The difference's interval", `${Number((100 * difference.level).toFixed(2))}%`, `over ${difference.covers}`],
-  ]);
-  return h(`section.notice.verdict.${outcome}`, { "aria-label": "Verdict" }, h("p", sentence), onFreshSeeds);
+  ];
+  const [field, trivial] = difference ? [tested, comparison.trivial_test] : [comparison.objective, comparison.trivial];
+  const entries = [
+    recommended && ["Recommended", runLink(recommended.experiment_id, recommended.label)],
+    recommended && ["Outcome", outcome.replace("_", " ")],
+    ...(onFreshSeeds || []),
+    trivial != null && [`${titleOf(field)} when ignoring the input`, plain(trivial, field)],
+  ];
+  return h(`section.notice.verdict.${outcome}`, { "aria-label": "Verdict" }, h("p", sentence), entries.some(Boolean) && figures(entries));
 }
 
 function ranking(comparison) {
@@ -42,6 +50,7 @@ function ranking(comparison) {
     h("span.swatch", { style: { color: colours.get(row) ?? "transparent" } }),
     row.label,
     row.is_baseline && h("span.tag", "baseline"),
+    row.label === comparison.verdict.recommended?.label && h("span.tag.succeeded", "recommended"),
     row.standing !== "complete" && h(`span.tag.${row.standing}`, row.standing),
     row.not_comparable && h("span.tag", row.not_comparable),
   ];
@@ -80,7 +89,7 @@ function showCurves() {
 
 export function showComparison(comparison) {
   latest = comparison;
-  fill(byId("verdict"), verdict(comparison.verdict, onTest(comparison.objective)));
+  fill(byId("verdict"), verdict(comparison));
   fill(byId("ranking"), ranking(comparison));
   const fields = ["val", "train"].flatMap((split) => METRICS.map(({ name }) => `${split}_${name}`));
   const measured = [...new Set([comparison.objective, ...fields])].filter((name) => comparison.items.some((row) => row.curves?.metrics[name]));

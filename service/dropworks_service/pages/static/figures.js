@@ -33,7 +33,7 @@ export function intervals(comparison) {
   const baseline = rows.find((row) => row.is_baseline);
   const ticktext = rows.map((row) => nameOf(row, innerWidth < 600 ? 24 : 36));
   const height = 70 + Math.max(100, rows.length * (10 + 16 * Math.max(...ticktext.map(lines))));
-  function figure(name, title, xaxis, reference, estimateOf, scale) {
+  function figure(name, title, xaxis, reference, estimateOf, scale, bands = []) {
     const dot = (row, y) => {
       const [estimate, color] = [estimateOf(row), colours.get(row) ?? GREY];
       const marker = { color, size: 8, symbol: row.standing === "complete" ? "circle" : "circle-open" };
@@ -42,15 +42,17 @@ export function intervals(comparison) {
     };
     const yaxis = { tickvals: rows.map((_, y) => y), ticktext, range: [rows.length - 0.5, -0.5], showline: false, fixedrange: true, ticklabelstandoff: 6 };
     const shapes = reference == null ? [] : [{ type: "line", x0: reference, x1: reference, yref: "paper", y0: 0, y1: 1, line: DASHED, layer: "below" }];
-    const layout = { xaxis, yaxis, shapes, showlegend: false, height };
+    const layout = { xaxis, yaxis, shapes: [...bands, ...shapes], showlegend: false, height };
     const cut = rows.length < scored.length ? ` (the best ${MAX_INTERVALS})` : "";
     return { name, title: title + cut, data: rows.map(dot).filter(Boolean), layout };
   }
   const [measure, inPoints] = [titleOf(objective), isFraction(objective)];
   const gapAxis = axis(inPoints ? `Points of ${measure.toLowerCase()}` : measure, { hoverformat: inPoints ? "+.2f" : "+.4f" });
+  const margin = comparison.margin * (inPoints ? 100 : 1);
+  const band = { type: "rect", x0: -margin, x1: margin, yref: "paper", y0: 0, y1: 1, fillcolor: `${COLOURS[0]}20`, line: { width: 0 }, layer: "below" };
   return [
     figure("intervals", "Means with 95% intervals", metricAxis(measure, objective), baseline?.mean, (row) => row, 1),
-    figure("differences", "Paired differences from the baseline", gapAxis, 0, (row) => row.difference, inPoints ? 100 : 1),
+    figure("differences", "Paired differences from the baseline", gapAxis, 0, (row) => row.difference, inPoints ? 100 : 1, [band]),
   ].filter(({ data }) => data.length);
 }
 

@@ -77,6 +77,8 @@ const SPECIFIC_COLUMNS = {
     column("Search", "spec.search", ({ spec }) => spec.search),
     { title: "Configurations", kind: "number", cell: (sweep) => `${count(sweep.configurations_ended)} of ${count(sweep.configurations)}` },
     { title: "Seeds", kind: "number", cell: ({ spec }) => (Array.isArray(spec.seeds) ? spec.seeds.length : spec.seeds) },
+    column("Outcome", "verdict.outcome", ({ verdict }) => verdict?.outcome.replace("_", " ") ?? NOTHING),
+    column("Use", "verdict.recommended.label", ({ verdict }) => verdict?.recommended?.label ?? NOTHING, "wide"),
   ],
 };
 

@@ -1,7 +1,7 @@
 // One sweep: its progress, and its comparison as it takes shape.
 
 import { ROOT } from "./address.js";
-import { get, isActive, poll } from "./api.js";
+import { API, get, isActive, poll } from "./api.js";
 import { showComparison } from "./comparison.js";
 import { byId, fill, h } from "./dom.js";
 import { count, plural } from "./format.js";
@@ -28,9 +28,14 @@ present({
     return [
       h("span", `${work.spec.search} of ${plural(work.configurations, "configuration")}`),
       h("a", { href: `${ROOT}/?${filter}` }, done),
+      !work.finished_at && h("span", `now: ${work.phase.name} ${work.phase.number ?? ""}`),
       work.reused > 0 && h("span", `${count(work.reused)} reused`),
     ];
   },
+  actions: (work) => [
+    work.experiments.succeeded > 0 && h("a.button", { href: `${API}${path}/report`, download: true }, "Download report"),
+    work.verdict?.recommended && h("a.button", { href: `${API}${path}/model`, download: true }, "Download model"),
+  ],
   show(work) {
     const first = !sweep;
     sweep = work;
