@@ -45,7 +45,6 @@ def test_a_sweeps_page_shows_the_answer_and_links_to_its_files(page, service, cl
     expect(verdict).to_contain_text("Recommendedsamples=1")
     expect(verdict).to_contain_text("Test brier when ignoring the input0.6667")
     expect(page.get_by_role("columnheader", name="Test brier")).to_be_visible()
-    page.wait_for_timeout(3000); page.screenshot(path="/tmp/work/report-3.png", full_page=True)  # SHOT
     for name, suffix in (("Download report", "html"), ("Download model", "safetensors")):
         with page.expect_download() as download:
             page.get_by_role("link", name=name).click()

@@ -7,7 +7,7 @@ import safetensors.numpy
 
 from dropworks import checksums, predictions
 from dropworks.protocol import Outcome, attempt_folder
-from dropworks.records import DataSummary, EpochMetrics, LeftOut, Summary
+from dropworks.records import Checkpoint, DataSummary, EpochMetrics, LeftOut, Summary
 from dropworks.tasks import TASKS
 from tests.support.sweeps import ENVIRONMENT, Stage
 
@@ -50,6 +50,7 @@ class Classifiers(Stage):
             report.metrics.append(EpochMetrics(**fields | {"train_loss": scores["loss"] / 2}))
         fields |= {f"test_{name}": score for name, score in scores.items()}
         report.step, report.environment, report.data = epochs, ENVIRONMENT, self._data()
+        report.checkpoints = [Checkpoint(key="none", epoch=epochs, step=epochs)]
         report.outcome = Outcome(
             kind="succeeded",
             summary=Summary(**fields, test_examples=len(self.labels)),

@@ -43,7 +43,7 @@ def implied(groups: Sequence[Group]) -> list[Params]:
     return [
         {
             path: value
-            for path, value in each.items()
+            for path, value in (_unstated(each, group.runs[0]) if each else {}).items()
             if not any(within(path, p) for p in group.params)
         }
         for group, each in zip(groups, varied, strict=True)
@@ -74,12 +74,17 @@ def _key(run: Run) -> str:
 
 
 def _fields(run: Run) -> Params:
-    """Those that tell configurations apart, less what a method's name states, as `none` does."""
+    """Those that tell configurations apart."""
+    ignored = [f"resources.{name}" for name in _FROM_THE_CLUSTER]
+    ignored += ["dataset.fold"] * (run.spec.dataset.fold != "all")
+    return {path: value for path, value in training_fields(run.spec).items() if path not in ignored}
+
+
+def _unstated(params: Params, run: Run) -> Params:
+    """Without those that the method's name already states, such as one sample for `none`."""
     dropout = run.spec.dropout
-    stated = [f"resources.{name}" for name in _FROM_THE_CLUSTER]
-    stated += [f"dropout.{name}" for name in dropout.overrides if dropout.samples == 1]
-    stated += ["dataset.fold"] * (run.spec.dataset.fold != "all")
-    return {path: value for path, value in training_fields(run.spec).items() if path not in stated}
+    stated = [f"dropout.{name}" for name in dropout.overrides if dropout.samples == 1]
+    return {path: value for path, value in params.items() if path not in stated}
 
 
 def _varied(fields: Sequence[Params]) -> list[Params]:
@@ -102,8 +107,8 @@ def _distinctions(groups: Sequence[Sequence[Run]]) -> list[Params]:
     found = _varied(fields)
     # A field that is left out can be all that sets two specs apart, as omega can.
     distinctions = []
-    for params, each in zip(found, fields, strict=True):
+    for params, each, runs in zip(found, fields, groups, strict=True):
         alike = [other for same, other in zip(found, fields, strict=True) if same == params]
         own = {path: value for path, value in each.items() if any(path not in o for o in alike)}
-        distinctions.append(params | own)
+        distinctions.append(_unstated(params | own, runs[0]))
     return distinctions

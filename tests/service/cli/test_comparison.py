@@ -164,27 +164,20 @@ def test_a_row_describes_the_kept_model_and_not_the_last_epoch(service, client):
     assert (row.mean, row.test.mean) == (0.125, 0.25)
 
 
-@pytest.mark.parametrize(
-    ("model", "path", "values", "expected"),
-    [
-        ("cnn8", "dropout.samples", [1, 8], ["samples=8", "views=true"]),
-        (
-            "cnn8",
-            "dropout.method",
-            ["standard", "none"],
-            ["method=none", "samples=1", "views=false"],
-        ),
-        (
-            "squeezenet",
-            "model.pretrained",
-            [False, True],
-            ["image_size=", "lr=", "optimizer.name="],
-        ),
-    ],
-)
-def test_a_label_shows_all_that_a_setting_changes(service, client, model, path, values, expected):
-    base = small(dataset={"name": "cifar10"}, model={"name": model})
-    base["dropout"] = {"samples": 8} if path == "dropout.method" else {}
+def labels(client, path, values, **base):
+    base = small(dataset={"name": "cifar10"}, **{"model": {"name": "cnn8"}} | base)
     sweep = client.submit({"base": base, "space": {path: {"values": values}}, "seeds": [0]})
-    [row] = (row for row in sweep.comparison().items if not row.is_baseline)
-    assert [part for part in expected if part not in row.label] == [], row.label
+    return [row.label for row in sweep.comparison().items]
+
+
+def test_a_label_shows_all_that_a_setting_changes(client):
+    assert labels(client, "dropout.samples", [1, 8])[1] == "samples=8 views=true"
+    assert labels(client, "dropout.method", ["standard", "none"], dropout={"samples": 8}) == [
+        "method=standard samples=8 ratios=[0.4, 0.3] views=true",
+        "method=none",
+    ]
+    [plain] = client.experiments("spec.dropout.method = 'none'")
+    assert (plain.spec["dropout"]["samples"], plain.spec["dropout"]["views"]) == (1, False)
+    _, pretrained = labels(client, "model.pretrained", [False, True], model={"name": "squeezenet"})
+    changed = {part.partition("=")[0] for part in pretrained.split()}
+    assert changed >= {"pretrained", "image_size", "optimizer.name", "lr"}
