@@ -106,11 +106,14 @@ def _ranking(row: Row, comparison: Comparison) -> list[_Cell]:
 def _of_runs(row: Row, comparison: Comparison) -> list[_Cell]:
     """The cells that results from a user's own loop don't have."""
     tested, target, step = comparison.test_field, comparison.target_error, row.relative_step_time
+    goal = "target" if target is None else plain(target, TARGET_FIELD)
+    if target is not None and comparison.objective != TARGET_FIELD:
+        goal += f" {metric_of(TARGET_FIELD).name}"
     reached = f"{row.epochs_to_target} ep, {row.seconds_to_target or 0:,.1f} s"
     return [
         _Cell(tested, _estimate(row.test, comparison.scale), _ends(tested, row.test)),
         _Cell(
-            f"to {'target' if target is None else plain(target, TARGET_FIELD)}",
+            f"to {goal}",
             reached if row.epochs_to_target else NOTHING,
             {"epochs_to_target": row.epochs_to_target, "seconds_to_target": row.seconds_to_target},
         ),

@@ -65,7 +65,7 @@ function ranking(comparison) {
     ["Against baseline", gap],
     ["p", (row) => p(row.difference?.p_adjusted)],
     [titleOf(onTest(objective)), (row) => estimate(row.test, onTest(objective))],
-    [target_error == null ? "To target" : `To ${plain(target_error, TARGET)}`, reached],
+    [target_error == null ? "To target" : `To ${plain(target_error, TARGET)}${objective === TARGET ? "" : ` ${nameOf(TARGET)}`}`, reached],
     ["Step time", (row) => (row.relative_step_time ? `${row.relative_step_time.toFixed(2)}×` : NOTHING)],
   ];
   const columns = [
