@@ -107,7 +107,15 @@ def test_the_history_reads_as_it_did(home, stored_database):
         running(ServerSettings(home=home, database_url=stored_database), trains=False) as service,
         httpx.Client(base_url=service.url, headers=headers) as http,
     ):
-        assert_holds(answers(http, recorded(home)["answers"]), recorded(home)["answers"])
+        expected = recorded(home)["answers"]
+        comparisons = [path for path in expected if path.endswith("/comparison")]
+        for path in comparisons:
+            # A comparison's figures and outcome must stay, and its prose is written anew.
+            del expected[path]["notes"], expected[path]["verdict"]["sentence"]
+        assert_holds(answers(http, expected), expected)
+        for path in comparisons:
+            report = http.get(f"/api/v1/{path.removesuffix('comparison')}report")
+            assert "seeds only" in report.raise_for_status().text
 
 
 def test_a_search_still_knows_its_trials_by_their_keys(stored_database):
