@@ -2,13 +2,15 @@
 
 The file is safetensors, with an array for each column of each split, such as `test/label`. Beside
 the checksum of the whole file, each column has one of its own, so that it can be read alone.
+The examples' file names, such as `test.files`, are JSON Lines compressed with gzip.
 """
 
+import gzip
 import io
 import json
 import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property, partial
 from pathlib import Path
@@ -40,6 +42,8 @@ class SplitHeader(BaseModel):
     """The scores of the prediction that ignores the input, by the metrics' names."""
     checksums: dict[str, int]
     """The CRC-32 of each column."""
+    files_checksum: int | None = None
+    """That of the file names. None where the examples have no files."""
 
 
 class Header(BaseModel):
@@ -69,6 +73,7 @@ def encode(
     task: str,
     classes: list[str],
     train_examples: int,
+    files: Mapping[HeldOut, Sequence[str] | None] | None = None,
 ) -> bytes:
     """Each split has its task's columns, and `example`: each one's number within the data set.
 
@@ -84,6 +89,11 @@ def encode(
             trivial=trivial[split],
             checksums={name: zlib.crc32(column.data) for name, column in stored.items()},
         )
+        if names := (files or {}).get(split):
+            lines = "".join(f"{json.dumps(name)}\n" for name in names)
+            packed = gzip.compress(lines.encode(), compresslevel=6, mtime=0)
+            arrays[f"{split}.files"] = np.frombuffer(packed, np.uint8)
+            described[split].files_checksum = zlib.crc32(packed)
     header = Header(task=task, classes=classes, train_examples=train_examples, splits=described)
     text = header.model_dump_json()
     metadata = {"kind": _KIND, "version": str(VERSION), "dropworks": text}
@@ -112,7 +122,7 @@ class Predictions:
 
     def read(self, split: HeldOut, names: Iterable[str] | None = None) -> dict[str, Array]:
         """These columns of a split, or all of them. Whole numbers come in the smallest type."""
-        header, arrays, start = self._layout
+        header = self.header
         if split not in header.splits:
             known = " and ".join(header.splits)
             raise ExperimentError(f"{self._name} has no split {split!r}: it has {known}")
@@ -121,19 +131,26 @@ class Predictions:
         if unknown := [name for name in wanted if name not in expected]:
             known = ", ".join(expected)
             raise ExperimentError(f"{self._name} has no column {unknown[0]!r}: it has {known}")
-        columns = {}
         with self._reading() as file:
-            for name in wanted:
-                array = arrays[f"{split}/{name}"]
-                first, end = array["data_offsets"]
-                file.seek(start + first)
-                content = file.read(end - first)
-                if zlib.crc32(content) != expected[name]:
-                    raise ValueError(f"its column {split}/{name} doesn't match its checksum")
-                kind, bits = array["dtype"][0], int(array["dtype"][1:])
-                column = np.frombuffer(content, f"<{_NUMPY_KINDS[kind]}{bits // 8}")
-                columns[name] = column.reshape(array["shape"])
-        return columns
+            return {name: self._array(file, f"{split}/{name}", expected[name]) for name in wanted}
+
+    def files(self, split: HeldOut) -> Iterator[str] | None:
+        """Each example's file within its data set, in the columns' order. None for arrays."""
+        if (checksum := self.header.splits[split].files_checksum) is None:
+            return None
+        with self._reading() as file:
+            packed = self._array(file, f"{split}.files", checksum).tobytes()
+        return map(json.loads, gzip.GzipFile(fileobj=io.BytesIO(packed)))
+
+    def _array(self, file: IO[bytes], name: str, checksum: int) -> Array:
+        array = self._layout.arrays[name]
+        first, end = array["data_offsets"]
+        file.seek(self._layout.start + first)
+        content = file.read(end - first)
+        if zlib.crc32(content) != checksum:
+            raise ValueError(f"its column {name} doesn't match its checksum")
+        kind, bits = array["dtype"][0], int(array["dtype"][1:])
+        return np.frombuffer(content, f"<{_NUMPY_KINDS[kind]}{bits // 8}").reshape(array["shape"])
 
     @cached_property
     def _layout(self) -> _Layout:

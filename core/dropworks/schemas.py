@@ -184,6 +184,62 @@ class Sweep(Work):
     """How many it will have in the end, with the confirmation runs."""
 
 
+class PredictionQuery(Record):
+    split: Literal["val", "test"] | None = None
+    """Only this split. By default both."""
+    wrong: bool = False
+    """Only the examples whose answer differs from their label."""
+    format: Literal["json", "csv", "jsonl"] = "json"
+    """The form of the answer."""
+
+
+class Prediction(Record):
+    """The kept model's answer on one held-out example."""
+
+    split: Literal["val", "test"]
+    """The experiment's split that holds the example."""
+    saved_in: str
+    """The data set's own split that it comes from: train, val or test."""
+    row: int
+    """Its row in that saved split, counted from 0."""
+    file: str | None
+    """Its file within the data set. Null for arrays and for a plugin's data."""
+    label: str
+    """Its class."""
+    predicted: str
+    """The likeliest class."""
+    confidence: float
+    """The probability of that class."""
+    loss: float
+    """The example's cross-entropy."""
+
+
+class ClassResult(Record):
+    name: str
+    """The class."""
+    examples: int
+    """The examples that have this label."""
+    predicted: int
+    """The answers that name this class."""
+    precision: float | None
+    """The share of those answers that are right. Null without any."""
+    recall: float | None
+    """The share of its examples that are answered rightly. Null without any."""
+    f1: float | None
+    """The harmonic mean of the two. Null without examples and answers."""
+
+
+class Confusion(Record):
+    """How each class fares on one held-out split."""
+
+    split: Literal["val", "test"]
+    """The split."""
+    classes: list[ClassResult]
+    """In the order of the model's outputs."""
+    matrix: list[list[int]] | None
+    """Counts, with a row for each label and a column for each answer. Null past 1,000 classes."""
+
+
 class LogLine(Record):
     at: datetime
     """When it was recorded."""

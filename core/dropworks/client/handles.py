@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, BinaryIO, ClassVar, Generic, Self, TypeVar
 
 import httpx
 
@@ -13,8 +13,19 @@ from dropworks.checksums import Buffer, checked
 from dropworks.client.transport import ClientError, Transport, Unreachable
 from dropworks.comparison.results import Comparison
 from dropworks.files import atomic_write
+from dropworks.predictions import HeldOut
 from dropworks.records import EpochMetrics
-from dropworks.schemas import API, REPORT_SUFFIXES, Experiment, Items, LogLine, Sweep, Work
+from dropworks.schemas import (
+    API,
+    REPORT_SUFFIXES,
+    Confusion,
+    Experiment,
+    Items,
+    LogLine,
+    Prediction,
+    Sweep,
+    Work,
+)
 from dropworks.spec.experiment import ObjectiveName
 
 W = TypeVar("W", bound=Work)
@@ -111,6 +122,26 @@ class ExperimentHandle(Handle[Experiment]):
 
     def metrics(self) -> list[EpochMetrics]:
         return Items[EpochMetrics].model_validate_json(self._read("/metrics")).items
+
+    def predictions(
+        self, split: HeldOut | None = None, *, wrong: bool = False
+    ) -> Iterator[Prediction]:
+        """Its answers on the validation and test examples, or only the wrong ones, as they come."""
+        query, rest = {"split": split, "wrong": wrong, "format": "jsonl"}, b""
+        for block in blocks(self._transport, f"{self._path}/predictions", params=query):
+            *lines, rest = (rest + block).split(b"\n")
+            yield from map(Prediction.model_validate_json, lines)
+
+    def export_predictions(
+        self, file: BinaryIO, split: HeldOut | None = None, *, wrong: bool = False
+    ) -> None:
+        """Write its predictions to a binary file as CSV."""
+        query = {"split": split, "wrong": wrong, "format": "csv"}
+        file.writelines(blocks(self._transport, f"{self._path}/predictions", params=query))
+
+    def confusion(self, split: HeldOut = "test") -> Confusion:
+        """The confusion matrix, and each class's precision, recall and F1."""
+        return Confusion.model_validate_json(self._read(f"/confusion?split={split}"))
 
     def fork(
         self, changes: Mapping[str, Any] | None = None, *, idempotency_key: str | None = None

@@ -204,7 +204,12 @@ def confusion_matrix(columns: Columns, classes: int) -> Array:
 
 
 def class_figures(confusion: Array) -> list[ClassFigures]:
-    counts = confusion.diagonal().tolist(), confusion.sum(1).tolist(), confusion.sum(0).tolist()
+    return figures_from_counts(confusion.diagonal(), confusion.sum(1), confusion.sum(0))
+
+
+def figures_from_counts(correct: Array, labels: Array, answers: Array) -> list[ClassFigures]:
+    """From each class's number of right answers, of examples and of all answers that name it."""
+    counts = correct.tolist(), labels.tolist(), answers.tolist()
     return [
         ClassFigures(
             examples,

@@ -72,5 +72,10 @@ def predictions_file(
         splits[role] = evaluation.columns | {"saved_in": saved_in, "example": origins.rows}
         trivial[role] = spec.task.trivial_scores(train, data.targets[role].numpy(), len(classes))
     return predictions.encode(
-        splits, trivial, task=spec.task.name, classes=classes, train_examples=len(train)
+        splits,
+        trivial,
+        task=spec.task.name,
+        classes=classes,
+        train_examples=len(train),
+        files={role: data.origins[role].files for role in evaluations},
     )

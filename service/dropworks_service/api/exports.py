@@ -1,9 +1,9 @@
 """Routes that stream a history, or an experiment's metrics, as a file."""
 
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
@@ -11,7 +11,7 @@ from fastapi.responses import StreamingResponse
 from dropworks import spreadsheets
 from dropworks.nested import value_at
 from dropworks.records import EpochMetrics
-from dropworks.schemas import ExportFormat, ExportQuery, Work
+from dropworks.schemas import ExportQuery, Work
 from dropworks_service import experiments, history
 from dropworks_service.api import streaming
 from dropworks_service.api.dependencies import Id, TheService
@@ -22,12 +22,13 @@ from dropworks_service.service import Service
 router = APIRouter()
 
 _BATCH = streaming.PAGE_ROWS
-_MEDIA_TYPES: dict[ExportFormat, str] = {"csv": "text/csv", "jsonl": "application/jsonl"}
-_FILES: dict[int | str, Any] = {200: {"content": {each: {} for each in _MEDIA_TYPES.values()}}}
 
 
 @router.get(
-    "/experiments/export", tags=["experiments"], response_class=StreamingResponse, responses=_FILES
+    "/experiments/export",
+    tags=["experiments"],
+    response_class=StreamingResponse,
+    responses=streaming.FILES,
 )
 def export_experiments(
     service: TheService, query: Annotated[ExportQuery, Query()]
@@ -36,7 +37,9 @@ def export_experiments(
     return _export(service, EXPERIMENTS, query)
 
 
-@router.get("/sweeps/export", tags=["sweeps"], response_class=StreamingResponse, responses=_FILES)
+@router.get(
+    "/sweeps/export", tags=["sweeps"], response_class=StreamingResponse, responses=streaming.FILES
+)
 def export_sweeps(service: TheService, query: Annotated[ExportQuery, Query()]) -> StreamingResponse:
     """Every sweep that matches."""
     return _export(service, SWEEPS, query)
@@ -46,7 +49,7 @@ def export_sweeps(service: TheService, query: Annotated[ExportQuery, Query()]) -
     "/experiments/{id}/metrics/export",
     tags=["experiments"],
     response_class=StreamingResponse,
-    responses={200: {"content": {_MEDIA_TYPES["csv"]: {}}}},
+    responses={200: {"content": {streaming.MEDIA_TYPES["csv"]: {}}}},
 )
 def export_metrics(service: TheService, id: Id) -> StreamingResponse:
     """Its metrics as CSV, a line for each epoch."""
@@ -61,7 +64,9 @@ def export_metrics(service: TheService, id: Id) -> StreamingResponse:
         return spreadsheets.lines([epoch.get(name) for name in names] for epoch in epochs)
 
     lines = map(page_lines, streaming.curve_pages(service, id))
-    return _file(service, f"{id}-metrics", "csv", chain([spreadsheets.header(names)], lines))
+    return streaming.file(
+        service, f"{id}-metrics", "csv", chain([spreadsheets.header(names)], lines)
+    )
 
 
 def _export(service: Service, collection: AnyCollection, query: ExportQuery) -> StreamingResponse:
@@ -75,25 +80,11 @@ def _export(service: Service, collection: AnyCollection, query: ExportQuery) -> 
         with service.database.read() as connection:
             rows = history.numbered(connection, table, list(numbers[start : start + _BATCH]))
             works = collection.present(connection, rows, service.url)
-        return _csv(works, list(columns.values())) if is_csv else _jsonl(works)
+        return _csv(works, list(columns.values())) if is_csv else streaming.jsonl(works)
 
     header = [spreadsheets.BYTE_ORDER_MARK + spreadsheets.header(columns)] if is_csv else []
     batches = map(batch, range(0, len(numbers), _BATCH))
-    return _file(service, table.__tablename__, query.format, chain(header, batches))
-
-
-def _file(
-    service: Service, name: str, format: ExportFormat, parts: Iterator[str]
-) -> StreamingResponse:
-    headers = {"Content-Disposition": f'attachment; filename="{name}.{format}"'}
-    return StreamingResponse(streaming.in_turn(service, parts), 200, headers, _MEDIA_TYPES[format])
-
-
-def _jsonl(works: Sequence[Work]) -> str:
-    text = "".join(f"{work.model_dump_json()}\n" for work in works)
-    for separator in "\x85\u2028\u2029":  # some readers end a line at these
-        text = text.replace(separator, f"\\u{ord(separator):04x}")
-    return text
+    return streaming.file(service, table.__tablename__, query.format, chain(header, batches))
 
 
 def _csv(works: Sequence[Work], columns: Sequence[Sequence[str | int]]) -> str:

@@ -8,7 +8,16 @@ from pydantic import ValidationError
 from dropworks.client import ApiError, ClientError, Unreachable
 from dropworks.errors import ExperimentError
 from dropworks.spec import SpecError
-from dropworks_service.cli import ask, comparison, data, history, plugins, running, serving
+from dropworks_service.cli import (
+    ask,
+    comparison,
+    data,
+    history,
+    plugins,
+    predictions,
+    running,
+    serving,
+)
 from dropworks_service.cli.terminal import Exit, complain
 from dropworks_service.errors import StartupError
 
@@ -17,7 +26,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for module in (ask, running, history, comparison, data, plugins, serving):
+for module in (ask, running, history, predictions, comparison, data, plugins, serving):
     app.add_typer(module.commands)
 
 

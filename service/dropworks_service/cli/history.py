@@ -10,10 +10,11 @@ import typer
 
 from dropworks.nested import flattened
 from dropworks.objective import DEFAULT_OBJECTIVE
-from dropworks.schemas import Experiment, ExportFormat, Sweep
+from dropworks.schemas import Experiment, ExportFormat, Sweep, Work
 from dropworks.tasks import METRICS, metric_of
 from dropworks_service.cli.connection import WorkId, connect, find
 from dropworks_service.cli.data import print_data
+from dropworks_service.cli.predictions import print_classes
 from dropworks_service.cli.terminal import AsJson, print_json, print_table, say
 
 commands = typer.Typer()
@@ -111,9 +112,12 @@ def show(id: WorkId, as_json: AsJson = False) -> None:
     """Show an experiment or a sweep, with the paths that filters use."""
     with connect() as client:
         work = find(client, id).get()
-    if as_json:
-        print_json(work)
-        return
+        print_json(work) if as_json else _print_work(work)
+        if not as_json and isinstance(work, Experiment) and work.summary:
+            print_classes(client.experiment(work.id))
+
+
+def _print_work(work: Work) -> None:
     rows = (
         [path, f"{value:.5g}" if isinstance(value, float) else value]
         for path, value in flattened(work.model_dump(mode="json", exclude={"data"})).items()

@@ -20,6 +20,7 @@ from dropworks_service.api import (
     exports,
     operations,
     plugins,
+    predictions,
     problems,
     prometheus,
     reports,
@@ -53,6 +54,7 @@ def create_app(service: Service) -> FastAPI:
     for router in (
         exports.router,  # before the routes that would take "export" for an id
         experiments.router,
+        predictions.router,
         events.router_for(ExperimentRow),
         sweeps.router,
         events.router_for(SweepRow),

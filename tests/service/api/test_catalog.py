@@ -1,27 +1,13 @@
 import json
 
 import pytest
-from typer.testing import CliRunner
 
 from dropworks.client import ClientError
 from dropworks.data.sources import built_in, listing
 from dropworks.spec import SpecError
-from dropworks_service.cli import app
 from tests.core.data.samples import PETS, noise, npz, pictures, write
 
 MESSY = PETS | pictures(test_images=2) | {"train/cat/empty.png": b""}
-
-
-@pytest.fixture
-def command(service, monkeypatch):
-    monkeypatch.setenv("DROPWORKS_URL", service.url)
-    monkeypatch.setenv("DROPWORKS_TOKEN", service.settings.admin_token())
-
-    def command(*words):
-        result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
-        return result.stdout
-
-    return command
 
 
 def test_adding_and_showing_give_the_classes_the_sizes_and_what_is_left_out(command, tmp_path):
