@@ -16,7 +16,7 @@ from dropworks.models.network import Network
 from dropworks.spec import ExperimentSpec
 
 MAX_BYTES = 2**30
-"""Of the training split's features. It is fixed, so that the machine has no say in how a run trains."""
+"""Of the training split's features. It is fixed, so that a run trains alike on any machine."""
 _CACHE_BYTES = 3 * MAX_BYTES
 # Kernels round differently by the batch's size. With one size for all, an example's features don't
 # depend on which others were already in the cache.
