@@ -75,7 +75,8 @@ def _opened(service: Service, id: str, split: HeldOut | None) -> Iterator[Predic
 
 def _examples(file: Predictions, split: HeldOut) -> Iterator[Prediction]:
     """Reads the split at once, in about 15 bytes for each example and the compressed file names."""
-    classes, columns, files = file.header.classes, file.read(split, _COLUMNS), file.files(split)
+    classes, columns = file.header.classes, file.read(split, _COLUMNS)
+    files: Iterator[str | None] | None = file.files(split)
     rows = zip(files or repeat(None), *columns.values(), strict=False)
     return (
         Prediction(
