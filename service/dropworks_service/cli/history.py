@@ -10,7 +10,7 @@ import typer
 
 from dropworks.nested import flattened
 from dropworks.objective import DEFAULT_OBJECTIVE
-from dropworks.schemas import Experiment, ExportFormat, Sweep, Work
+from dropworks.schemas import Experiment, ExportFormat, Status, Sweep, Work
 from dropworks.tasks import METRICS, metric_of
 from dropworks_service.cli.connection import WorkId, connect, find
 from dropworks_service.cli.data import print_data
@@ -115,6 +115,9 @@ def show(id: WorkId, as_json: AsJson = False) -> None:
         print_json(work) if as_json else _print_work(work)
         if not as_json and isinstance(work, Experiment) and work.summary:
             print_classes(client.experiment(work.id))
+        if not as_json and isinstance(work, Sweep) and work.status == Status.SUCCEEDED:
+            verdict = work.verdict or client.sweep(work.id).comparison().verdict
+            say(f"\n{verdict.sentence}")
 
 
 def _print_work(work: Work) -> None:
@@ -127,8 +130,6 @@ def _print_work(work: Work) -> None:
     if isinstance(work, Experiment) and work.data:
         say("")
         print_data(work.data)
-    if isinstance(work, Sweep) and work.verdict:
-        say(f"\n{work.verdict.sentence}")
 
 
 @commands.command()

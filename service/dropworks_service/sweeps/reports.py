@@ -4,21 +4,17 @@ from contextlib import suppress
 
 from sqlalchemy import Connection, func, select
 
-from dropworks.comparison.reports.content import Confusion, Report
+from dropworks.comparison.reports.content import Report
 from dropworks.comparison.results import Confirmation, Row
-from dropworks.errors import ExperimentError
 from dropworks.records import DataSummary, Environment
-from dropworks.storage import Storage
-from dropworks.tasks.classification import confusion_matrix
+from dropworks.schemas import Confusion
 from dropworks_service import experiments
 from dropworks_service.database import rows
 from dropworks_service.database.tables import ExperimentRow, TrialRow
+from dropworks_service.errors import Conflict
+from dropworks_service.experiments import predictions
 from dropworks_service.service import Service
 from dropworks_service.sweeps import comparisons, lifecycle
-from dropworks_service.sweeps.prediction_files import PredictionFiles
-
-_MOST_CLASSES = 1000
-"""A confusion matrix grows with the square of the classes."""
 
 
 def of_sweep(service: Service, sweep_id: str) -> Report:
@@ -30,8 +26,8 @@ def of_sweep(service: Service, sweep_id: str) -> Report:
     with service.database.read() as connection:
         [sweep] = lifecycle.present(connection, [lifecycle.get(connection, sweep_id)], service.url)
         environments = connection.scalars(select(ExperimentRow.environment).where(*succeeded)).all()
-        example = _best_run(connection, comparison.baseline)
-        best = _best_run(connection, comparison.recommended) if comparison.recommended else None
+        example_id = comparison.baseline.best_experiment_id
+        example = experiments.get(connection, example_id) if example_id else None
         earlier = _earlier_sweeps(connection, sweep_id, confirmation) if confirmation else 0
     return Report(
         sweep=sweep,
@@ -39,24 +35,16 @@ def of_sweep(service: Service, sweep_id: str) -> Report:
         dataset=example.dataset if example else None,
         data=DataSummary.model_validate(example.data) if example and example.data else None,
         environments=[Environment.model_validate(each) for each in environments if each],
-        confusion=_confusion(service.storage, best) if best else None,
+        confusion=_confusion(service, comparison.recommended),
         earlier_sweeps=earlier,
     )
 
 
-def _best_run(connection: Connection, row: Row) -> ExperimentRow | None:
-    return experiments.get(connection, row.best_experiment_id) if row.best_experiment_id else None
-
-
-def _confusion(storage: Storage, run: ExperimentRow) -> Confusion | None:
-    """None where the run's predictions are missing or damaged, which the notes report."""
-    if run.model_key is None:
-        return None
-    file = PredictionFiles(storage).beside(run.model_key)
-    with suppress(ExperimentError, OSError):
-        if len(classes := file.header.classes) <= _MOST_CLASSES:
-            answers = file.read("test", ("label", "predicted"))
-            return Confusion(run.id, classes, confusion_matrix(answers, len(classes)))
+def _confusion(service: Service, row: Row | None) -> Confusion | None:
+    """None where the predictions are missing or damaged, which the comparison's notes report."""
+    with suppress(Conflict, OSError):
+        if row and row.best_experiment_id:
+            return predictions.confusion(service, row.best_experiment_id, "test")
     return None
 
 

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from dropworks.client import ClientError
 from dropworks_service.cli import app
-from dropworks_service.database.tables import ExperimentRow
+from dropworks_service.database.tables import ExperimentRow, SweepRow
 from tests.support import histories
 from tests.support.classifiers import Classifiers
 from tests.support.servers import small
@@ -50,6 +50,14 @@ def test_the_history_knows_a_sweeps_verdict_and_winner(command, client, sweep):
         (r["verdict.outcome"], r["verdict.recommended.params"]) for r in csv.DictReader(exported)
     ]
     assert shown == [("", ""), ("better", '{"dropout.samples": 8}')]
+
+
+def test_a_sweep_that_stored_no_verdict_still_shows_and_exports_it(command, service, sweep):
+    sentence = sweep.get().verdict.sentence
+    with service.database.write() as connection:
+        connection.execute(update(SweepRow).values(verdict=None))
+    assert command("show", sweep.id).endswith(f"\n{sentence}\n")
+    assert command("export", sweep.id, "best.safetensors") == "best.safetensors\n"
 
 
 def test_a_report_and_a_model_are_named_for_the_sweep_and_replace_no_file(command, sweep):

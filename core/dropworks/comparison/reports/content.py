@@ -6,20 +6,9 @@ from dataclasses import dataclass
 from dropworks.comparison.results import Comparison
 from dropworks.comparison.verdict import advice
 from dropworks.records import DataSummary, Environment
-from dropworks.schemas import Sweep
+from dropworks.schemas import Confusion, Sweep
 from dropworks.spec import documents
 from dropworks.spec.sweep import SweepSpec
-from dropworks.tasks.base import Array
-
-
-@dataclass(frozen=True)
-class Confusion:
-    """How one run's model answered on the test split."""
-
-    experiment_id: str
-    classes: Sequence[str]
-    matrix: Array
-    """(classes, classes) counts, with a row for each label and a column for each prediction."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +22,7 @@ class Report:
     environments: Sequence[Environment] = ()
     """Of the runs that succeeded."""
     confusion: Confusion | None = None
-    """Of the recommended configuration."""
+    """On the test split, of the recommended configuration's best run in the search."""
     earlier_sweeps: int = 0
     """How many other sweeps confirmed a challenger on the same test split before this one."""
 

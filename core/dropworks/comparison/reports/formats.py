@@ -11,7 +11,6 @@ from dropworks.comparison.reports import method, plots
 from dropworks.comparison.reports.content import Report
 from dropworks.schemas import ReportFormat
 from dropworks.tasks import spoken
-from dropworks.tasks.classification import class_figures
 
 _MARKDOWN_MARKS = re.compile(
     r"[\\`*\[\]<>|&~$#]"
@@ -56,7 +55,6 @@ def html(report: Report) -> str:
         intervals=plots.intervals(comparison),
         drawn=drawn,
         curves=[plot for field in fields if (plot := plots.curves(drawn, field))],
-        class_figures=report.confusion and class_figures(report.confusion.matrix),
         method=method.paragraph(report),
         spoken=spoken,
     )
