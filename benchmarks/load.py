@@ -151,7 +151,7 @@ def _tick_until_stable(service: Service, sweep: SweepHandle) -> None:
         with service.database.write() as connection:
             order.refit(connection, cluster.read(connection).capacity)
             order.front(connection)
-        sweeps.advance_all(service.database)
+        sweeps.advance_all(service.database, service.storage)
 
 
 def _sweeps(
@@ -181,7 +181,7 @@ def _sweeps(
     sweep = queued(time_limit="1h")
     stage.do(states.change, stage.do(sweeps.get, sweep.id), status="running", started_at=0)
     with peaks.of("time limit", timed_report):
-        sweeps.advance_all(service.database)
+        sweeps.advance_all(service.database, service.storage)
     assert sweep.get().experiments["pruned"]
     with peaks.of("cancellation", timed_report):
         sweep.cancel()

@@ -181,7 +181,7 @@ class Sweep(Work):
     reused: int
     """How many of its experiments copied a finished run instead of training."""
     total_experiments: int
-    """How many it will have in the end, with the confirmation runs."""
+    """How many it will have in the end. Of a race or a pilot, this is an estimate until then."""
 
 
 class PredictionQuery(Record):

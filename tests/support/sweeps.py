@@ -72,7 +72,7 @@ class Stage:
 
     def step(self):
         """Train one epoch of what runs, or of the head of the queue. False if there is neither."""
-        sweeps.advance_all(self.service.database)
+        sweeps.advance_all(self.service.database, self.service.storage)
         offers = []
         if (row := self.do(leases.held_by, self.runner.id)) is None:
             if (claim := self.do(leases.claim, self.runner, self.service.settings)) is None:

@@ -53,6 +53,7 @@ class SweepSpec(SweepSettings):
         validates_on_test = "test" in validations
         if validates_on_test:
             sweep._refuse_selection_on_test()
+        sweep._check_folds()
         sweep._resolve_epochs(has_validation=not validates_on_test and 0 not in validations)
         probed = [sweep.configuration(point) for point in probe_points(sweep.space) if point]
         sweep._check_effect(probed, sweep.listed_configurations())
@@ -151,7 +152,7 @@ class SweepSpec(SweepSettings):
     def _configure(self, params: Params, origin: str) -> Configuration:
         base = self.at_length(DEFAULT_EPOCHS).base if self.needs_pilot else self.base
         try:
-            configuration = configure(base, params, self._shared_validation())
+            configuration = configure(base, params, self._shared_splits())
         except SpecError as error:
             raise SpecError(
                 *(_with_sweep_path(each, params, origin) for each in error.problems)
@@ -162,12 +163,14 @@ class SweepSpec(SweepSettings):
             raise SpecError(_with_sweep_path(problem, params, origin))
         return configuration
 
-    def _shared_validation(self) -> Params:
-        """The default that gives all configurations one validation set when `train_limit` varies.
+    def _shared_splits(self) -> Params:
+        """The folds, or what gives all configurations one validation set as `train_limit` varies.
 
-        The set is held out of the full training split before any subset is taken, so subsets of
+        That set is held out of the full training split before any subset is taken, so subsets of
         different sizes are compared on the same examples, and none of them trains on those.
         """
+        if self.folds:
+            return {"dataset.folds": self.folds}
         varies = self._changes_to("dataset", "train_limit")
         return {"dataset.validation_from": "all"} if varies else {}
 
@@ -182,6 +185,13 @@ class SweepSpec(SweepSettings):
 
         found = [*values(f"{section}.{field}"), *(value_at(v, [field]) for v in values(section))]
         return [value for value in found if value is not None]
+
+    def _check_folds(self) -> None:
+        for field in ("folds", "fold"):
+            given = value_at(self.base, ["dataset", field]), *self._changes_to("dataset", field)
+            if self.folds and any(value is not None for value in given):
+                message = f"sets dataset.{field} for each run: leave that out"
+                raise SpecError(Problem(field="folds", value=shown(self.folds), message=message))
 
     def _resolve_epochs(self, *, has_validation: bool) -> None:
         """Epochs that are left out mean `auto` wherever a pilot can choose them."""
@@ -235,10 +245,14 @@ class SweepSpec(SweepSettings):
                 message += ": set dataset.validation to a fraction, or leave this out"
                 raise SpecError(Problem(field=field, value=shown(value), message=message))
 
-    def experiment(self, configuration: Configuration, seed: int) -> ExperimentSpec:
+    def experiment(
+        self, configuration: Configuration, seed: int, fold: int | None = None
+    ) -> ExperimentSpec:
         """One run of a configuration."""
         spec = configuration.spec.model_copy(deep=True)
-        spec.name = f"{self.name[:60]}: {label(configuration.params)[:120]} seed={seed}"
+        spec.dataset.fold = spec.dataset.fold if fold is None else fold
+        run = f"fold={spec.dataset.fold} " * bool(self.folds) + f"seed={seed}"
+        spec.name = f"{self.name[:60]}: {label(configuration.params)[:110]} {run}"
         spec.tags, spec.priority, spec.training.seed = self.tags, self.priority, seed
         if spec.training.keep == "best" and self.objective != DEFAULT_OBJECTIVE:
             spec.training.monitor = spec.training.monitor or self.objective

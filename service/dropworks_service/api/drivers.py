@@ -11,13 +11,12 @@ from sqlalchemy import Connection
 
 from dropworks.protocol import WORKER_API, Search, Trial, TrialScore
 from dropworks.spec.space import Point
-from dropworks.spec.sweep import SweepSpec
 from dropworks_service.api.dependencies import TheJob, TheService, limit_readers
-from dropworks_service.database.tables import SweepRow, TrialRow
+from dropworks_service.database.tables import SEARCHED, SweepRow, TrialRow
 from dropworks_service.errors import Forbidden, Unavailable
 from dropworks_service.queue import states
 from dropworks_service.service import Service
-from dropworks_service.sweeps import asha, progress, trials
+from dropworks_service.sweeps import asha, progress, stored, trials
 
 router = APIRouter(prefix=f"{WORKER_API}/sweep", include_in_schema=False)
 
@@ -71,10 +70,10 @@ def get_search(
     """The spec, and the search's trials from the number `start` on."""
     with service.database.read() as connection:
         sweep = _active(connection, sweep_id)
-        wanted = TrialRow.number >= start, TrialRow.role != "confirmation"
+        wanted = TrialRow.number >= start, TrialRow.role.in_(SEARCHED)
         found = trials.of(connection, sweep, *wanted, limit=limit)
     shown = [Trial.model_validate(row, from_attributes=True) for row in found]
-    return Search(spec=sweep.spec, takes_trials=sweep.takes_trials, trials=shown)
+    return Search(spec=stored.spec_of(sweep), takes_trials=sweep.takes_trials, trials=shown)
 
 
 @router.post("/trials", status_code=204)
@@ -90,12 +89,10 @@ async def follow(
 
     def look(connection: Connection) -> TrialScore | None:
         sweep = _active(connection, sweep_id)
-        found = trials.of(
-            connection, sweep, TrialRow.number == number, TrialRow.role != "confirmation"
-        )
+        found = trials.of(connection, sweep, TrialRow.number == number, TrialRow.role.in_(SEARCHED))
         if not found:  # the time limit came first
             return TrialScore(epoch=after, score=None, prunable=False, done=True)
-        return asha.next_score(connection, SweepSpec.model_validate(sweep.spec), found[0], after)
+        return asha.next_score(connection, stored.spec_of(sweep), found[0], after)
 
     await _change(service, sweep_id, lambda at, sweep: progress.follow(at, sweep, number, after))
     return await _long_poll(service, look)
@@ -106,7 +103,7 @@ async def prune(service: TheService, sweep_id: SweepId, number: int, at: TrialSc
     def stop(connection: Connection, sweep: SweepRow) -> bool:
         found = trials.of(connection, sweep, TrialRow.number == number, TrialRow.phase == "open")
         for trial in found:
-            asha.prune(connection, SweepSpec.model_validate(sweep.spec), trial, at)
+            asha.prune(connection, stored.spec_of(sweep), trial, at)
         return bool(found)
 
     await _change(service, sweep_id, stop)
@@ -114,14 +111,14 @@ async def prune(service: TheService, sweep_id: SweepId, number: int, at: TrialSc
 
 @router.post("/conclude")
 async def conclude(service: TheService, sweep_id: SweepId) -> bool:
-    """Tune is done. Wait a while for the confirmation; true if the sweep has then ended."""
+    """Tune is done. Wait a while for the later phases; true if the sweep has then ended."""
 
     def close() -> None:
         with service.database.write() as connection:
             states.change(connection, _active(connection, sweep_id), takes_trials=False)
-        progress.advance(service.database, sweep_id)
+        progress.advance(service.database, service.storage, sweep_id)
 
     await run_in_threadpool(close)
-    if not await _long_poll(service, lambda at: progress.is_over(at, _active(at, sweep_id))):
+    if not await _long_poll(service, lambda at: _active(at, sweep_id).phase == "verdict"):
         return False
     return await run_in_threadpool(progress.finish, service.database, service.storage, sweep_id)

@@ -40,6 +40,8 @@ def watch(events: Iterable[object], *, quiet: bool = False) -> Work:
                 state = event
                 done, total = _progress(state)
                 doing = state.status_reason or state.status
+                if isinstance(state, Sweep) and doing == Status.RUNNING:
+                    doing = str(state.phase)
                 bar.update(task, description=doing, completed=done, total=total)
                 if bar.disable and state.status == "queued" and doing not in (said, "queued"):
                     say(said := doing, err)

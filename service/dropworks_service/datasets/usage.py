@@ -24,9 +24,10 @@ def unfinished_on(connection: Connection, dataset: str) -> str | None:
 
 
 def _datasets_to_come(connection: Connection, sweep: SweepRow) -> set[str]:
-    """Those of its planned trials, of any that a confirmation may repeat, and of TPE's choices."""
+    """Those of its planned trials, of any that a later phase may repeat, and of TPE's choices."""
     to_come = TrialRow.phase == "planned"
-    if sweep.spec["confirmation"] and not sweep.search_ended:
+    repeats = sweep.spec["seeds"] == "auto" or sweep.spec.get("folds")
+    if repeats or (sweep.spec["confirmation"] and not sweep.search_ended):
         may_win = TrialRow.standing.is_(None) | (TrialRow.standing == "complete")
         to_come |= may_win | (TrialRow.role == "baseline")
     names = select(TrialRow.spec["dataset", "name"].as_string()).distinct()

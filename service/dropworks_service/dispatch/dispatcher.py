@@ -102,7 +102,7 @@ class Dispatcher:
             if self._ray_fault is None:
                 logger.warning("Ray does not answer at %s: %s", ray.url, error)
             self._ray_fault = str(error) or "no answer"
-        sweeps.advance_all(self._database)
+        sweeps.advance_all(self._database, self._service.storage)
         if not self._watch.fault:
             with suppress(StorageError):  # A file that can't be deleted must not stop the queue.
                 deletion.continue_deleting(self._database, self._service.storage)

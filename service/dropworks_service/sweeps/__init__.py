@@ -1,4 +1,4 @@
-"""Sweeps: their life cycle, trials, ASHA, the confirmation and comparisons."""
+"""Sweeps: their life cycle, trials, phases and comparisons."""
 
 from dropworks_service.sweeps.lifecycle import (
     advance_all,

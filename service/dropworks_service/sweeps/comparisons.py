@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from sqlalchemy import ColumnElement, Connection, select
@@ -19,6 +20,7 @@ from dropworks_service.database.engine import Database
 from dropworks_service.database.tables import SEARCHED, ExperimentRow, SweepRow, TrialRow
 from dropworks_service.errors import NotFound
 from dropworks_service.queue import states
+from dropworks_service.sweeps import stored
 from dropworks_service.sweeps.prediction_files import PredictionFiles
 
 
@@ -50,21 +52,47 @@ def of_sweep(
     files = PredictionFiles(storage)
     with database.read() as connection:
         sweep = states.get(connection, SweepRow, sweep_id)
-        spec = SweepSpec.model_validate(sweep.spec)
-        begun = (TrialRow.phase != "planned") | (TrialRow.role == "confirmation")
-        query = select(TrialRow).where(TrialRow.sweep_id == sweep.id, begun)
-        trials = rows.every(connection, query.order_by(TrialRow.number))
-        searched = groups(connection, spec, [t for t in trials if t.role in SEARCHED], files=files)
-        fresh = groups(
-            connection, spec, [t for t in trials if t.role == "confirmation"], files=files
+        spec = stored.spec_of(sweep)
+        begun = (TrialRow.phase != "planned") | (TrialRow.role != "search")
+        begun |= TrialRow.standing.is_not(None)
+        query = select(TrialRow).where(
+            TrialRow.sweep_id == sweep.id, TrialRow.role != "pilot", begun
         )
+        is_challenger = TrialRow.number != sweep.baseline_trial
+        trials = rows.every(connection, query.order_by(is_challenger, TrialRow.number))
+        searched, fresh, fitted = (
+            groups(connection, spec, [row for row in trials if row.role in roles], files=files)
+            for roles in (SEARCHED, ["confirmation"], ["final fit"])
+        )
+    if spec.races:
+        most = max(len(group.seeds) for group in searched)
+        searched = [replace(group, eliminated=len(group.seeds) < most) for group in searched]
     target = spec.target_error if target_error is None else target_error
-    return compare(
+    question = Question(spec.scoring, target, curves, spec.margin, stored.plan_of(sweep, spec))
+    comparison = compare(
         searched,
-        Question(spec.scoring, target, curves, spec.margin).asked_again(objective, last_epochs),
+        question.asked_again(objective, last_epochs),
         confirmation=(fresh[0], fresh[1]) if fresh else None,
         pending=bool(states.TRANSITIONS[sweep.status]) and not final,
     )
+    if final:
+        files.check()
+    _add_course(comparison, sweep, fitted)
+    return comparison
+
+
+def _add_course(comparison: Comparison, sweep: SweepRow, fitted: Sequence[Group]) -> None:
+    """What the ranking can't know: that the budget chose the length, and the final fit."""
+    verdict = comparison.verdict
+    if sweep.epochs_note and verdict.outcome != "pending":
+        verdict.sentence += f" {sweep.epochs_note}"
+    for fit in fitted:
+        if verdict.recommended and verdict.recommended.params == fit.params:
+            if fit.finished:
+                verdict.recommended.experiment_id = fit.example.id
+            else:
+                note = "The fit on all the data did not finish, so the model is that of one fold."
+                comparison.notes.append(note)
 
 
 def groups(
@@ -82,7 +110,10 @@ def groups(
     runs, last_epochs = defaultdict(list), spec.last_epochs if ends_only else None
     for row in _experiments(connection, ExperimentRow.trial_id.in_([row.id for row in trials])):
         runs[row.trial_id].append(_run(connection, row, files, last_epochs))
-    return [Group(row.params, runs[row.id], [run.seed for run in runs[row.id]]) for row in trials]
+    return [
+        Group(row.params, runs[row.id], stored.seeds_of(row, spec), stored.folds_of(row, spec))
+        for row in trials
+    ]
 
 
 def _experiments(connection: Connection, which: ColumnElement[bool]) -> Sequence[ExperimentRow]:
@@ -97,9 +128,10 @@ def _run(
 ) -> Run:
     epochs = metrics.last_epochs(connection, row.id, last_epochs)
     history = np.array([[epoch.get(name, np.nan) for name in COLUMNS] for epoch in epochs], float)
+    spec = ExperimentSpec.stored(row.spec)
     return Run(
         id=row.id,
-        spec=ExperimentSpec.stored(row.spec),
+        spec=spec,
         status=row.status,
         status_reason=row.status_reason,
         summary=metrics.summaries([row.summary])[0],
@@ -107,4 +139,5 @@ def _run(
         history=history.reshape(-1, len(COLUMNS)),
         forked=row.forked_from is not None,
         predictions=files.beside(row.model_key) if files and row.model_key else None,
+        fold=spec.dataset.fold if isinstance(spec.dataset.fold, int) else 0,
     )

@@ -2,33 +2,34 @@
 
 import logging
 import math
-from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from sqlalchemy import ColumnElement, Connection, func, insert, select
 
+from dropworks.comparison.racing import race_runs
+from dropworks.errors import StorageError
 from dropworks.messages import counted
 from dropworks.schemas import ACTIVE, Status, Sweep
 from dropworks.spec import ExperimentSpec, SpecError
 from dropworks.spec.configuration import within
 from dropworks.spec.space import probe_points
-from dropworks.spec.sweep import Plan, SweepSpec
+from dropworks.spec.sweep import DEFAULT_EPOCHS, Plan, SweepSpec
+from dropworks.storage import Storage
 from dropworks_service import experiments
 from dropworks_service.database import rows
 from dropworks_service.database.engine import OUTAGES, Database, now
-from dropworks_service.database.tables import ExperimentRow, SweepRow, TrialRow
+from dropworks_service.database.tables import SEARCHED, Document, ExperimentRow, SweepRow, TrialRow
 from dropworks_service.errors import Conflict
 from dropworks_service.experiments.idempotency import Submission
 from dropworks_service.queue import cluster, logs, states
 from dropworks_service.queue.capacity import Capacity
 from dropworks_service.queue.waiting import Waiting
-from dropworks_service.sweeps import progress, trials
+from dropworks_service.sweeps import hardware, pilot, progress, trials
 
 logger = logging.getLogger(__name__)
 
 MAX_DRIVERS = 8
-_MAX_DEFAULT_RUNS = 64
 
 
 def submit(
@@ -41,26 +42,38 @@ def submit(
         capacity = cluster.read(connection).capacity
     concurrency = _concurrency(spec, plan, capacity, can_grow=can_grow)
     spec = spec.model_copy(update={"concurrency": spec.concurrency or concurrency})
-    baseline, *others = (trials.planned(*each) for each in plan)
+    planned, candidates = [trials.planned(*each) for each in plan], spec.baseline_configurations()
+    baselines, others = planned[: len(candidates)], planned[len(candidates) :]
+    piloted = pilot.first_trials(spec, plan) if spec.needs_pilot else []
     statement = insert(SweepRow).values(
         {"id": states.new_id(SweepRow), "status": Status.QUEUED, "created_at": now()}
         | {"name": spec.name, "owner": submission.owner, "priority": spec.priority}
         | {"spec": spec.model_dump(mode="json"), "nodes": cluster.nodes_of(capacity)}
-        | {"takes_trials": spec.search == "tpe"}
+        | {"takes_trials": spec.search == "tpe", "phase": "pilot" if piloted else "search"}
     )
 
     def create() -> SweepRow:
         sweep = rows.one(connection, statement.returning(SweepRow))
-        trials.add(connection, sweep, "baseline", [baseline])
+        trials.add(connection, sweep, "baseline", baselines)
         trials.add(connection, sweep, "search", others)
-        tried = counted(sweep.spec["trials"] if sweep.takes_trials else len(others), "trial")
-        size = f"the baseline and {tried}, each on {counted(len(spec.first_seeds), 'seed')}"
-        logs.write(connection, sweep.id, f"Searching by {spec.search}: {size}.")
+        trials.add(connection, sweep, "pilot", piloted)
+        tried = len(others) + ((spec.trials or 0) if sweep.takes_trials else 0)
+        logs.write(connection, sweep.id, _announcement(spec, len(baselines), tried))
+        if piloted:
+            logs.write(connection, sweep.id, pilot.announcement(len(piloted), DEFAULT_EPOCHS))
         progress.start_due(connection, sweep, spec)
         return sweep
 
     with database.write() as connection:
         return submission.once(connection, SweepRow, create)
+
+
+def _announcement(spec: SweepSpec, baselines: int, tried: int) -> str:
+    against = "the baseline" if baselines == 1 else f"{baselines} candidates for the baseline"
+    seeds = f"each on {counted(len(spec.first_seeds), 'seed')}"
+    size = f"{counted(tried, 'trial')}, {'in a race over seeds' if spec.races else seeds}"
+    folds = f", with {spec.folds} folds" if spec.folds else ""
+    return f"Searching by {spec.search}: {against} and {size}{folds}."
 
 
 def possible_specs(spec: SweepSpec, plan: Plan, section: str) -> list[ExperimentSpec]:
@@ -75,12 +88,11 @@ def _concurrency(spec: SweepSpec, plan: Plan, capacity: Capacity, *, can_grow: b
     """Enough trials to fill the cluster, and a few more. Refuses what the cluster can't hold."""
     found = possible_specs(spec, plan, "resources")
     requests = {each.resources.model_dump_json(): each.resources for each in found}
-    shapes = [capacity.shape_for(request, can_grow=can_grow) for request in requests.values()]
-    runs = range(2, _MAX_DEFAULT_RUNS + 1)
-    slots = 1 + bisect(runs, False, key=lambda n: not any(capacity.holds([s] * n) for s in shapes))
+    shapes = [hardware.shape_for(capacity, spec, r, can_grow=can_grow) for r in requests.values()]
+    runs = len(spec.first_seeds) * spec.runs_per_seed
     # TPE and ASHA decide better on more results, so they keep fewer trials waiting in the queue.
     waiting = 1 if spec.adapts else 4
-    return math.ceil(slots / len(spec.first_seeds)) + math.ceil(waiting / len(spec.first_seeds))
+    return math.ceil(hardware.slots(capacity, shapes) / runs) + math.ceil(waiting / runs)
 
 
 def get(connection: Connection, sweep_id: str) -> SweepRow:
@@ -100,21 +112,18 @@ def present(connection: Connection, found: Sequence[SweepRow], url: str) -> list
     ):
         tallies[id][status] = number
         reused[id] += copies
-    searched = TrialRow.sweep_id.in_(ids), TrialRow.role != "confirmation"
-    by_sweep = select(TrialRow.sweep_id, func.count(), func.count(TrialRow.standing)).where(
-        *searched
+    counts = func.count(), func.count(TrialRow.standing), func.count(TrialRow.point)
+    by_sweep = select(TrialRow.sweep_id, *counts).where(
+        TrialRow.sweep_id.in_(ids), TrialRow.role.in_(SEARCHED)
     )
     progress = {
         id: numbers for id, *numbers in connection.execute(by_sweep.group_by(TrialRow.sweep_id))
     }
 
     def shown(row: SweepRow) -> Sweep:
-        (total, ended), tally = progress[row.id], tallies[row.id]
-        total = row.spec["trials"] + 1 if row.takes_trials else total
-        to_come = (
-            total * (1 if row.spec["seeds"] == "auto" else len(row.spec["seeds"]))
-            + 2 * row.spec["confirmation"]
-        )
+        (total, ended, drawn), tally = progress[row.id], tallies[row.id]
+        total += row.spec["trials"] - drawn if row.takes_trials else 0
+        to_come = max(_expected_runs(row.spec, total), tally.total())
         reason = row.status_reason
         if row.status.active and not (reason or tally[Status.RUNNING]):
             reason = _what_it_waits_for(connection, row, waiting)
@@ -133,6 +142,16 @@ def present(connection: Connection, found: Sequence[SweepRow], url: str) -> list
         )
 
     return [shown(row) for row in found]
+
+
+def _expected_runs(spec: Document, configurations: int) -> int:
+    """Without those of a pilot, and if the confirmation takes all its looks."""
+    if spec["seeds"] == "auto":
+        searched = race_runs(configurations - 1, [1])
+    else:
+        searched = configurations * len(spec["seeds"])
+    folds = spec.get("folds") or 1
+    return int((searched + 2 * spec["confirmation"]) * folds + (folds > 1))
 
 
 def _what_it_waits_for(connection: Connection, sweep: SweepRow, waiting: Waiting) -> str:
@@ -196,14 +215,14 @@ def resume(connection: Connection, sweep: SweepRow) -> SweepRow:
     )
 
 
-def advance_all(database: Database) -> None:
+def advance_all(database: Database, storage: Storage) -> None:
     """Advance each active sweep, whatever becomes of the others."""
     with database.read() as connection:
         query = select(SweepRow.id).where(SweepRow.status.in_(ACTIVE))
         active = connection.scalars(query.order_by(SweepRow.number)).all()
     for sweep_id in active:
         try:
-            progress.advance(database, sweep_id)
+            progress.advance(database, storage, sweep_id)
         except Exception as error:
             # If the database is away, this write fails too, and that ends the round.
             with database.write(announce=False) as connection:
@@ -212,19 +231,20 @@ def advance_all(database: Database) -> None:
 
 
 def _record_fault(connection: Connection, sweep: SweepRow, error: Exception) -> None:
-    """Fail the sweep. If the database is at fault, say so instead, and leave it to be retried."""
+    """Fail the sweep. If the database or the storage is away, say so and leave it to be retried."""
     cause = str(getattr(error, "orig", None) or error).partition("\n")[0]
     if isinstance(error, SpecError):  # its model's plugin may have been removed
         stop(connection, sweep, Status.FAILED, str(error))
-    elif not isinstance(error, OUTAGES):
+    elif not isinstance(error, (*OUTAGES, StorageError)):
         logger.error("The sweep %s failed", sweep.id, exc_info=error)
         reason = f"the server could not go on with it ({type(error).__name__}: {cause})"
         stop(connection, sweep, Status.FAILED, reason)
     else:
+        awaited = f"for the {'storage' if isinstance(error, StorageError) else 'database'}: {cause}"
         if sweep.status_reason is None:
-            logger.warning("The sweep %s waits for the database: %s", sweep.id, cause)
-            logs.write(connection, sweep.id, f"Waiting for the database: {cause}")
-        states.change(connection, sweep, status_reason=f"waiting for the database: {cause}")
+            logger.warning("The sweep %s waits %s", sweep.id, awaited)
+            logs.write(connection, sweep.id, f"Waiting {awaited}")
+        states.change(connection, sweep, status_reason=f"waiting {awaited}")
 
 
 def needing_drivers(connection: Connection, driven: Sequence[str]) -> Sequence[SweepRow]:

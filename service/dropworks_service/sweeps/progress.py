@@ -1,25 +1,45 @@
-"""The course of a sweep: trials, then the confirmation, then the verdict.
+"""The course of a sweep: a pilot, the search, a race, the confirmation, a final fit, the verdict.
 
 All of it is kept in SQL, so a new driver or dispatcher goes on where the last one stopped.
 Results are worked out in reads, and a write takes on one batch of trials, so that no sweep keeps
 other writers waiting.
 """
 
-from sqlalchemy import Connection, delete, select
+from collections.abc import Callable
+
+from sqlalchemy import Connection, select
 
 from dropworks.comparison import table
-from dropworks.schemas import ACTIVE, Status, SweepVerdict
-from dropworks.spec.configuration import label
+from dropworks.schemas import ACTIVE, PhaseName, Status, SweepVerdict
 from dropworks.spec.space import Point
 from dropworks.spec.sweep import SweepSpec
 from dropworks.storage import Storage
-from dropworks_service.database.engine import Database, now
+from dropworks_service.database.engine import Database
 from dropworks_service.database.tables import ExperimentRow, SweepRow, TrialRow
 from dropworks_service.queue import logs, states
-from dropworks_service.sweeps import asha, comparisons, confirmation, trials
+from dropworks_service.sweeps import (
+    asha,
+    comparisons,
+    confirmation,
+    deadlines,
+    final_fit,
+    pilot,
+    selection,
+    steps,
+    stored,
+    trials,
+)
 
 _BATCH_TRIALS = 16
 _BATCH_RUNS = 200
+_NEXT_STEP: dict[PhaseName, Callable[[Database, Storage, SweepRow, SweepSpec], steps.Step]] = {
+    "pilot": pilot.next_step,
+    "search": selection.next_step,
+    "race": selection.next_step,
+    "confirmation": confirmation.next_step,
+    "final fit": final_fit.next_step,
+}
+"""What decides how a sweep goes on, once all the trials of a phase have ended."""
 
 
 def active(connection: Connection, sweep_id: str) -> SweepRow | None:
@@ -27,18 +47,22 @@ def active(connection: Connection, sweep_id: str) -> SweepRow | None:
     return sweep if sweep and sweep.status in ACTIVE else None
 
 
-def advance(database: Database, sweep_id: str) -> None:
+def advance(database: Database, storage: Storage, sweep_id: str) -> None:
     """Do the next batch of all that is due."""
     with database.read() as connection:
         if (sweep := active(connection, sweep_id)) is None:
             return
-        spec = SweepSpec.model_validate(sweep.spec)
+        spec = stored.spec_of(sweep)
         results = trials.results(connection, sweep, spec, _batch(spec))
         uneven = asha.uneven(connection, sweep, spec)[: _batch(spec)]
+        limit = deadlines.reached(connection, sweep, spec)
     with database.write(announce=False) as connection:
-        if (before := active(connection, sweep_id)) is None:
+        before = active(connection, sweep_id)
+        if before is None or before.phase != sweep.phase:
             return
-        sweep = _apply_time_limit(connection, before, spec)
+        sweep = _start_clock(connection, before)
+        if limit:
+            sweep = deadlines.cut_short(connection, sweep, spec, limit)
         for result in results:
             trials.end(connection, sweep, result)
         if results:
@@ -48,11 +72,18 @@ def advance(database: Database, sweep_id: str) -> None:
         for number in uneven:
             asha.pace(connection, sweep, spec, number)
         started = start_due(connection, sweep, spec)
-        has_more = sweep.takes_trials or trials.count(connection, sweep, TrialRow.phase != "ended")
+        position = steps.position(connection, sweep)
     if results or uneven or started or sweep != before:
         database.changes.announce()
-    if not (has_more or sweep.search_ended):
-        _end_search(database, sweep, spec)
+    while position:
+        step = _NEXT_STEP[sweep.phase](database, storage, sweep, stored.spec_of(sweep))
+        with database.write() as connection:
+            current = active(connection, sweep_id)
+            if current is None or steps.position(connection, current) != position:
+                return  # It was stopped meanwhile, or another thread has taken this step.
+            sweep = steps.take(connection, current, step)
+            start_due(connection, sweep, stored.spec_of(sweep))
+            position = steps.position(connection, sweep)
 
 
 def start_due(connection: Connection, sweep: SweepRow, spec: SweepSpec) -> bool:
@@ -61,7 +92,9 @@ def start_due(connection: Connection, sweep: SweepRow, spec: SweepSpec) -> bool:
     room = spec.concurrency - trials.count(connection, sweep, TrialRow.phase == "open")
     # Without ASHA, a trial starts before Tune has taken it up, so no runner waits for Tune.
     ready = TrialRow.phase == "planned"
-    if spec.stop_early == "asha" and not sweep.search_ended:
+    if sweep.phase == "pilot":
+        ready &= TrialRow.role == "pilot"
+    elif spec.stop_early == "asha" and not sweep.search_ended:
         ready &= TrialRow.number <= max(sweep.last_followed_trial, spec.concurrency - 1)
     due = trials.of(connection, sweep, ready, limit=min(room, _batch(spec)))
     for trial in due:
@@ -71,12 +104,14 @@ def start_due(connection: Connection, sweep: SweepRow, spec: SweepSpec) -> bool:
 
 def propose(connection: Connection, sweep: SweepRow, point: Point) -> bool:
     """Add the searcher's choice. False if the sweep has that configuration or enough of them."""
-    spec = SweepSpec.model_validate(sweep.spec)
+    spec = stored.spec_of(sweep)
     found = spec.configuration(point)
-    if not sweep.takes_trials or trials.count(connection, sweep, TrialRow.key == found.key):
+    same = TrialRow.key == found.key, TrialRow.role != "pilot"
+    if not sweep.takes_trials or trials.count(connection, sweep, *same):
         return False
     trials.add(connection, sweep, "search", [trials.planned(point, found)])
-    if trials.count(connection, sweep, TrialRow.role == "search") == spec.trials:
+    drawn = TrialRow.role == "search", TrialRow.point.is_not(None)
+    if trials.count(connection, sweep, *drawn) == spec.trials:
         states.change(connection, sweep, takes_trials=False)
     start_due(connection, sweep, spec)
     return True
@@ -84,7 +119,7 @@ def propose(connection: Connection, sweep: SweepRow, point: Point) -> bool:
 
 def follow(connection: Connection, sweep: SweepRow, number: int, epoch: int) -> bool:
     """Tune has taken up a trial, and lets it go on past this epoch. True if any run changed."""
-    spec, changed = SweepSpec.model_validate(sweep.spec), False
+    spec, changed = stored.spec_of(sweep), False
     if number > sweep.last_followed_trial:
         changed = start_due(
             connection, states.change(connection, sweep, last_followed_trial=number), spec
@@ -94,10 +129,6 @@ def follow(connection: Connection, sweep: SweepRow, number: int, epoch: int) -> 
         trials.change(connection, trial, judged_epoch=epoch)
         changed |= asha.pace(connection, sweep, spec, number)
     return changed
-
-
-def is_over(connection: Connection, sweep: SweepRow) -> bool:
-    return sweep.search_ended and not trials.count(connection, sweep, TrialRow.phase != "ended")
 
 
 def finish(database: Database, storage: Storage, sweep_id: str) -> bool:
@@ -110,7 +141,7 @@ def finish(database: Database, storage: Storage, sweep_id: str) -> bool:
             return False
         if verdict:
             logs.write(connection, sweep.id, verdict)
-            states.move(connection, sweep, Status.SUCCEEDED, phase="verdict", verdict=gist)
+            states.move(connection, sweep, Status.SUCCEEDED, verdict=gist)
         else:
             cause = comparison.items[0].left_out[0]
             reason = f"none of its experiments succeeded; {cause.experiment_id}: {cause.reason}"
@@ -120,45 +151,15 @@ def finish(database: Database, storage: Storage, sweep_id: str) -> bool:
 
 def _batch(spec: SweepSpec) -> int:
     """How many trials one write takes on."""
-    return min(_BATCH_TRIALS, _BATCH_RUNS // max(len(spec.first_seeds), spec.confirmation))
+    runs = max(len(spec.first_seeds), spec.confirmation) * spec.runs_per_seed
+    return max(min(_BATCH_TRIALS, _BATCH_RUNS // runs), 1)
 
 
-def _apply_time_limit(connection: Connection, sweep: SweepRow, spec: SweepSpec) -> SweepRow:
-    """Start the clock with the first experiment, and end the search at the time limit."""
-    if sweep.status == Status.QUEUED:
-        begun = (ExperimentRow.attempt > 0) | ExperimentRow.finished_at.is_not(None)
-        if not connection.scalar(
-            select(ExperimentRow.id).where(ExperimentRow.sweep_id == sweep.id, begun).limit(1)
-        ):
-            return sweep
-        sweep = states.move(connection, sweep, Status.RUNNING)
-    if spec.time_limit is None or sweep.search_ended or sweep.started_at is None:
+def _start_clock(connection: Connection, sweep: SweepRow) -> SweepRow:
+    """A sweep runs from when its first experiment does."""
+    if sweep.status != Status.QUEUED:
         return sweep
-    deadline = sweep.started_at + sweep.paused_seconds + spec.time_limit
-    if connection.execute(select(now())).scalar_one() < deadline:
-        return sweep
-    searching = select(TrialRow.id).where(TrialRow.sweep_id == sweep.id, TrialRow.role == "search")
-    going_on = ExperimentRow.trial_id.in_(searching), ExperimentRow.stop_as.is_(None)
-    cut_short = sorted(trials.with_unfinished_runs(connection, sweep, *going_on))
-    batch = cut_short[: states.BATCH_MOVES // len(spec.first_seeds)]
-    trials.prune(connection, batch, "the sweep reached its time limit")
-    untried = TrialRow.sweep_id == sweep.id, TrialRow.phase == "planned"
-    if connection.execute(delete(TrialRow).where(*untried)).rowcount or sweep.takes_trials:
-        logs.write(connection, sweep.id, "The time limit is reached, so no more trials start.")
-    return states.change(connection, sweep, takes_trials=False)
-
-
-def _end_search(database: Database, sweep: SweepRow, spec: SweepSpec) -> None:
-    """Every trial has ended, so what is read here stays true until the confirmation is written."""
-    with database.read() as connection:
-        finalists = confirmation.finalists(connection, sweep, spec) if spec.confirmation else []
-    with database.write() as connection:
-        if (current := active(connection, sweep.id)) is None or current.search_ended:
-            return
-        sweep = states.change(connection, current, phase="confirmation")
-        if finalists:
-            pair = [trials.planned(None, trials.configuration(row)) for row in finalists]
-            trials.add(connection, sweep, "confirmation", pair)
-            best, seeds = label(finalists[0].params), f"{spec.confirmation} fresh seeds"
-            logs.write(connection, sweep.id, f"Running {best} and the baseline on {seeds}.")
-            start_due(connection, sweep, spec)
+    begun = (ExperimentRow.attempt > 0) | ExperimentRow.finished_at.is_not(None)
+    query = select(ExperimentRow.id).where(ExperimentRow.sweep_id == sweep.id, begun)
+    has_begun = connection.scalar(query.limit(1))
+    return states.move(connection, sweep, Status.RUNNING) if has_begun else sweep

@@ -1,10 +1,11 @@
 """Trials: the configurations of a sweep. One is planned, then open while it runs, then ended."""
 
 from collections.abc import Sequence
+from itertools import product
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, exists, func, insert, select, update
 
 from dropworks.comparison.runs import Group
 from dropworks.comparison.table import plain
@@ -18,7 +19,7 @@ from dropworks_service import experiments
 from dropworks_service.database import rows
 from dropworks_service.database.tables import EpochRow, ExperimentRow, Role, SweepRow, TrialRow
 from dropworks_service.queue import cluster, logs
-from dropworks_service.sweeps import comparisons
+from dropworks_service.sweeps import comparisons, hardware, stored
 
 
 class RunProgress(NamedTuple):
@@ -61,7 +62,8 @@ def planned(point: Point | None, each: Configuration) -> dict[str, Any]:
 
 
 def add(connection: Connection, sweep: SweepRow, role: Role, new: Sequence[dict[str, Any]]) -> None:
-    first = count(connection, sweep)
+    after_last = func.coalesce(func.max(TrialRow.number) + 1, 0)
+    first = connection.execute(select(after_last).where(TrialRow.sweep_id == sweep.id)).scalar_one()
     if numbered := [row | {"number": number} for number, row in enumerate(new, first)]:
         statement = insert(TrialRow).values(sweep_id=sweep.id, role=role, phase="planned")
         connection.execute(statement, numbered)
@@ -98,15 +100,20 @@ def with_unfinished_runs(
 
 
 def start(connection: Connection, sweep: SweepRow, spec: SweepSpec, trial: TrialRow) -> None:
-    """Queue an experiment for each seed."""
-    seeds = spec.confirmation_seeds() if trial.role == "confirmation" else spec.first_seeds
-    found = configuration(trial)
+    """Queue an experiment for each seed and fold that the trial lacks."""
+    found, folds = configuration(trial), stored.folds_of(trial, spec)
+    earlier = select(ExperimentRow.spec).where(ExperimentRow.trial_id == trial.id)
+    present = {
+        (each["training"]["seed"], each["dataset"]["fold"] if folds > 1 else None)
+        for each in connection.scalars(earlier)
+    }
+    wanted = product(stored.seeds_of(trial, spec), range(folds) if folds > 1 else [None])
     # All trials get the hardware that the sweep was accepted on, and wait for nodes that left.
-    shape = cluster.capacity_of(sweep.nodes).shape_for(found.spec.resources, can_grow=True)
-    specs = [spec.experiment(found, seed) for seed in seeds]
-    experiments.submit_all(
-        connection, specs, sweep.owner, shape, sweep_id=sweep.id, trial_id=trial.id
-    )
+    shape = hardware.shape_for(cluster.capacity_of(sweep.nodes), spec, found.spec.resources)
+    if specs := [spec.experiment(found, *run) for run in wanted if run not in present]:
+        experiments.submit_all(
+            connection, specs, sweep.owner, shape, sweep_id=sweep.id, trial_id=trial.id
+        )
     change(connection, trial, phase="open")
 
 
@@ -133,8 +140,9 @@ def _result(spec: SweepSpec, trial: TrialRow, group: Group) -> Result:
     score = fmean(scores.values()) if scores else None
     if scores:
         parts.append(f"{measure} {plain(score, measure)} over {counted(len(scores), 'seed')}")
-    if left_out := group.left_out:
-        parts.append(f"{counted(len(left_out), 'seed')} {left_out[0].status}: {left_out[0].reason}")
+    if left_out := sorted(group.left_out, key=lambda each: each.status == "succeeded"):
+        seeds = counted(len({each.seed for each in left_out}), "seed")
+        parts.append(f"{seeds} {left_out[0].status}: {left_out[0].reason}")
     return Result(trial.number, group.standing, score, " | ".join(parts))
 
 
@@ -142,6 +150,10 @@ def end(connection: Connection, sweep: SweepRow, result: Result) -> None:
     """Record a result with a line in the log, unless another server or thread just has."""
     score = {"score": result.score} if result.standing == "complete" else {}
     statement = update(TrialRow).filter_by(sweep_id=sweep.id, number=result.number, phase="open")
-    ended = statement.values(phase="ended", standing=result.standing, **score)
+    # Meanwhile another thread may also have given the trial more seeds.
+    busy = ExperimentRow.trial_id == TrialRow.id, ExperimentRow.status.in_(UNFINISHED)
+    ended = statement.where(~exists().where(*busy)).values(
+        phase="ended", standing=result.standing, **score
+    )
     if connection.execute(ended).rowcount:
         logs.write(connection, sweep.id, result.line)

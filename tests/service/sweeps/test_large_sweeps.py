@@ -73,7 +73,7 @@ def writes(service, monkeypatch):
 def settle(service, sweep):
     before = None
     while before != (before := sweep.get()):
-        sweeps.advance_all(service.database)
+        sweeps.advance_all(service.database, service.storage)
     return before
 
 

@@ -302,7 +302,7 @@ def test_a_data_set_is_in_use_while_a_trial_is_planned_on_it_or_may_be_confirmed
     def in_use(after_runs):
         for _ in range(after_runs):
             stage.step()
-        sweeps.advance_all(stage.service.database)
+        sweeps.advance_all(stage.service.database, stage.service.storage)
         names = space["dataset.name"]["values"]
         return [name for name in names if stage.do(datasets.unfinished_on, name)]
 
