@@ -253,7 +253,9 @@ def test_a_sweep_that_the_database_fails_says_so_once_and_then_goes_on(client, s
     def time_out(connection):
         raise OperationalError("SELECT", None, Exception("statement timeout"))
 
-    waiting, later = (client.submit(small_sweep([1, 8], concurrency=1)) for _ in range(2))
+    waiting, later = (
+        client.submit(small_sweep([1, 8], concurrency=1, reuse=False)) for _ in range(2)
+    )
     with monkeypatch.context() as patch:
         break_results(patch, waiting, time_out)
         conclude(stage, later)
