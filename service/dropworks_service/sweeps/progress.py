@@ -73,7 +73,7 @@ def advance(database: Database, storage: Storage, sweep_id: str) -> None:
             asha.pace(connection, sweep, spec, number)
         started = start_due(connection, sweep, spec)
         position = steps.position(connection, sweep)
-    if results or uneven or started or sweep != before:
+    if results or uneven or started or limit or sweep != before:
         database.changes.announce()
     while position:
         step = _NEXT_STEP[sweep.phase](database, storage, sweep, stored.spec_of(sweep))
