@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 from dropworks.export import load_model
+from tests.support.plugins import plugin_file
 
 
 def test_a_file_becomes_a_recommendation_a_report_and_a_model(server, tmp_path):
@@ -22,3 +23,15 @@ def test_a_file_becomes_a_recommendation_a_report_and_a_model(server, tmp_path):
     [report], [model] = tmp_path.glob("scans-*.html"), tmp_path.glob("scans-*.safetensors")
     assert verdict["recommended"]["label"] in report.read_text()
     assert load_model(model).classes == list("0123456789")
+
+
+def test_a_plugins_data_is_read_on_a_runner_and_its_method_joins(server, tmp_path, request):
+    server.client.add_plugins(plugin_file(tmp_path))
+    request.addfinalizer(lambda: server.client.remove_plugins("my_work.py"))
+    asked = server.command("ask", "blobs", "--model", "tiny", "--dry-run", "--json")
+    assert asked.returncode == 0, asked.stderr
+    assert "300 examples, in 2 classes" in asked.stderr
+    assert "jitter" in [
+        each["dropout.method"] for each in json.loads(asked.stdout)["configurations"]
+    ]
+    assert not list(server.client.experiments("name = 'Reading blobs'"))
