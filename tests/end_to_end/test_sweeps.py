@@ -110,3 +110,19 @@ def test_pausing_stops_the_driver_and_the_runs_and_resuming_goes_on(server):
     sweep.cancel()
     assert run.wait(60).status == "cancelled"
     until(lambda: not processes(server))
+
+
+def test_a_pilot_a_race_and_folds_lead_to_a_model_though_the_driver_is_killed(server):
+    spec = small_sweep([1, 4], "auto", seeds="auto", folds=2, confirmation=4, margin=0.2)
+    spec["base"] |= {"dataset": {"name": "digits", "train_limit": 400}, "optimizer": {"lr": 0.01}}
+    sweep = server.client.submit(spec)
+    until(lambda: sweep.get().epochs)
+    for driver in until(lambda: processes(server)):
+        driver.kill()
+    state = sweep.wait(240)
+    assert (state.status, state.experiments.keys()) == ("succeeded", {"succeeded"})
+    difference = sweep.comparison().verdict.confirmation.difference
+    assert (difference.n, difference.covers) == (4, "seeds and examples")
+    *runs, fit = runs_of(server.client, sweep)
+    assert [run.spec["training"]["epochs"] for run in runs[-24:]] == [state.epochs] * 24
+    assert (state.verdict.recommended.experiment_id, fit.data.train) == (fit.id, 400)

@@ -151,6 +151,7 @@ def test_specs_of_the_first_release_keep_their_meaning(stored_database):
         ("standard", 2, "auto"),
     }
     planned = [each.spec for row in sweeps for _, each in SweepSpec.parse(row.spec).plan()]
+    assert all(type(row.spec["base"]["training"]["epochs"]) is int for row in sweeps)
     assert {(each.dataset.fit, each.dataset.validation_from) for each in planned} == {
         ("crop", "subset")
     }

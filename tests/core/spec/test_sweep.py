@@ -104,6 +104,30 @@ def test_confirmation_takes_as_many_seeds_and_none_of_the_same():
     assert sweep().confirmation == sweep(seeds=[0, 1], **ON_TEST).confirmation == 0
 
 
+def test_listed_configurations_and_candidates_for_the_baseline_need_no_space():
+    baseline = [{"dropout.method": "none"}, {"dropout.ratios": 0.2}, {"dropout.ratios": 0}]
+    listed = [{"dropout.samples": 8}, {"dropout.ratios": 0.2}]
+    spec = sweep(None, baseline=baseline, configurations=listed, seeds=3)
+    assert labels(spec) == ["method=none", "ratios=0.2", "samples=8"]
+    assert (len(spec.baseline_configurations()), spec.seeds) == (2, [0, 1, 2])
+
+
+@pytest.mark.parametrize(
+    ("fields", "training"),
+    [
+        ({"seeds": "auto", "folds": 5, "budget": "10m"}, {"epochs": "auto", "keep": "best"}),
+        ({"last_epochs": 3}, {"epochs": "auto"}),
+        ({"stop_early": "asha"}, {"epochs": 10}),
+        ({"baseline": {"training.epochs": 3}}, {"epochs": 10}),
+        (ON_TEST, {"epochs": 10}),
+    ],
+)
+def test_epochs_that_are_left_out_mean_auto_where_a_pilot_can_choose_them(fields, training):
+    spec = sweep(**fields)
+    assert spec.base["training"] == training
+    assert SweepSpec.parse(spec.model_dump(mode="json")) == spec
+
+
 def test_runs_take_the_sweeps_tags_and_priority_or_else_the_bases():
     spec = sweep(base=BASE | {"tags": ["a"], "training": {"seed": 7}}, priority=2, name="s" * 200)
     run = ExperimentSpec.parse(spec.experiment(spec.plan()[1][1], 3).model_dump())
@@ -152,6 +176,21 @@ def test_runs_take_the_sweeps_tags_and_priority_or_else_the_bases():
         ),
         ({"baseline": {"dropout.samples": -1}}, "baseline.dropout.samples", "(got -1)"),
         ({"seeds": [1, 1]}, "seeds", "should all differ"),
+        ({"seeds": "many"}, "seeds", '"auto", a count'),
+        ({"seeds": [0, -1]}, "seeds.1", "(got -1)"),
+        ({"seeds": "auto", "stop_early": "asha"}, "stop_early", "leave one out"),
+        ({"space": None}, "space", "is required"),
+        ({"baseline": []}, "baseline", "a list of 1 to"),
+        ({"baseline": [{}, {"dropout.samples": 0}]}, "baseline.1.dropout.samples", "(got 0)"),
+        ({"configurations": [{"samples": 2}]}, "configurations.0.samples", "'dropout.samples'?"),
+        ({"configurations": [{"dropout.omega": 1}]}, "configurations.0.dropout", "malicious"),
+        ({"folds": 3, "baseline": {"dataset.fold": 1}}, "folds", "leave that out"),
+        (
+            {"base": BASE | {"training": {"epochs": "auto"}}, "stop_early": "asha"},
+            "base.training.epochs",
+            "should be a number",
+        ),
+        ({**ON_TEST, "seeds": "auto"}, "seeds", "apart from the test split"),
         ({"search": "tpe"}, "trials", "is required"),
         ({"time_limit": "soon"}, "time_limit", '"12h"'),
         ({**ON_TEST, "search": "tpe", "trials": 2}, "search", "apart from the test split"),

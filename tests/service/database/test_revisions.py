@@ -5,10 +5,11 @@ import math
 from alembic import command
 from sqlalchemy import MetaData, select
 
+from dropworks.spec.sweep import SweepSpec
 from dropworks_service.database import metrics, rows
 from dropworks_service.database.engine import Database
 from dropworks_service.database.migration import alembic_config, migrate
-from dropworks_service.database.tables import ExperimentRow, SummaryValueRow
+from dropworks_service.database.tables import ExperimentRow, SummaryValueRow, SweepRow
 from tests.support import histories
 
 EPOCHS = 1500
@@ -58,3 +59,26 @@ def test_0003_keeps_every_bit_of_the_metrics_and_marks_ashas_pauses(database_url
     assert indexed == SummaryValueRow(
         name="val_error", experiment_number=runs[0].number, value=1 / 3
     )
+
+
+def test_0004_keeps_the_length_and_the_place_of_a_stored_sweep(database_url):
+    database, config = Database(database_url), alembic_config()
+    space = {"dropout.samples": {"values": [1, 2]}}
+    spec = {"base": {"dataset": {"name": "digits"}}, "space": space, "baseline": {}}
+    row = {"name": "old", "status": "paused", "owner": "admin", "priority": 0, "spec": spec}
+    row |= {"created_at": 0, "nodes": [], "needs_follower": False, "takes_trials": False}
+    row |= dict.fromkeys(["attempts_without_progress", "last_followed_trial", "paused_seconds"], 0)
+    with database.write() as connection:
+        config.attributes["connection"] = connection
+        command.upgrade(config, "0003")
+        (old := MetaData()).reflect(connection)
+        made = [row | {"id": f"s{ended}", "search_ended": ended} for ended in (False, True)]
+        connection.execute(old.tables["sweeps"].insert(), made)
+
+    migrate(database)
+    with database.read() as connection:
+        found = rows.every(connection, select(SweepRow).order_by(SweepRow.number))
+    database.close()
+    assert [each.phase for each in found] == ["search", "confirmation"]
+    again = SweepSpec.parse(found[0].spec)
+    assert (again.base["training"], again.reuse) == ({"epochs": 10}, False)
