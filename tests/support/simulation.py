@@ -5,7 +5,7 @@ from sqlalchemy import update
 
 from dropworks.predictions import encode, key_beside
 from dropworks.protocol import Outcome
-from dropworks.records import EpochMetrics, Summary
+from dropworks.records import Checkpoint, EpochMetrics, Summary
 from dropworks.tasks import TASKS
 from dropworks_service.database.tables import SweepRow
 from tests.support.sweeps import ENVIRONMENT, Stage
@@ -50,6 +50,7 @@ class Simulation(Stage):
             return
         curve = [fixed | {"epoch": n, "step": n, "val_error": e} for n, e in enumerate(errors, 1)]
         report.step, report.metrics = len(curve), [EpochMetrics(**each) for each in curve]
+        report.checkpoints = [Checkpoint(key="none", epoch=len(curve), step=len(curve))]
         kept = curve[np.argmin(errors) if spec["training"]["keep"] == "best" else -1]
         test = self.test_error(spec) if self.test_error else kept["val_error"]
         summary = Summary(**kept, test_loss=1, test_error=test, test_examples=EXAMPLES)

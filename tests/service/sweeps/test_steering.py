@@ -169,7 +169,7 @@ def test_a_budget_is_kept_and_leaves_the_confirmation_its_share(client, service,
     verdict = stage.finish(sweep).verdict
     assert 0.7 * budget < stage.seconds <= budget
     assert 4 <= verdict.confirmation.difference.n < 16
-    assert (len(seeds_by_samples(client, sweep)) == 16) == (budget == 1000)
+    assert ("pruned" in sweep.get().experiments) == (budget == 500)
 
 
 @on_sqlite
