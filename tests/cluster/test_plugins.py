@@ -18,15 +18,14 @@ def test_both_nodes_get_a_plugin_without_a_restart(stack, tmp_path):
     two = {"workers": 2}
     warm_up = stack.client.submit(small(resources=two))
     assert stack.ended(warm_up).status == "succeeded"
-    _, *workers = stack.runner_of(warm_up)
+    nodes = ("cpu-worker", "second-cpu-worker")
+    already_up = [{process.pid for process in stack[node].processes()} for node in nodes]
 
     stack.client.add_plugins(file)
     mine = small(model={"name": "tiny"}, dropout={"method": "jitter"}, resources=two)
     state = stack.ended(stack.client.submit(mine))
     assert (state.status, state.attempt) == ("succeeded", 1), state.status_reason
     ran_it = {int(path.name.removeprefix("pid-")) for path in tmp_path.glob("pid-*")}
-    for node in ("cpu-worker", "second-cpu-worker"):
-        [worker] = set(workers) & set(stack[node].processes())
-        assert worker.pid in ran_it
+    assert [len(pids & ran_it) for pids in already_up] == [1, 1]
     assert stack["api"].process.pid not in ran_it
     stack.client.remove_plugins(file)
