@@ -27,6 +27,10 @@ class Contest(NamedTuple):
         """The most settings that every challenger can be given alike."""
         return min(map(len, self.challengers.values()))
 
+    def in_turns(self) -> list[Params]:
+        """Each challenger's first setting, then each one's second, so that a cut spares none."""
+        return [each for turn in zip(*self.challengers.values(), strict=False) for each in turn]
+
     def with_settings(self, count: int) -> "Contest":
         baselines, challengers = (
             {name: settings[:count] for name, settings in side.items()}

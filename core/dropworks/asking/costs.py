@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from dropworks.spec import ExperimentSpec
 
-RUNNER_START_SECONDS = 14.0
-"""From a submission to the first step, on a runner that has yet to import torch."""
+RUNNER_START_SECONDS = 22.0
+"""From a submission to the first step, with room for a first import of torch from a cold disk."""
 
 _FLOPS_PER_PIXEL = {
     "mlp": 1.5e3,
@@ -22,9 +22,9 @@ _UNKNOWN_FLOPS_PER_PIXEL = 160e3
 _CORE_FLOPS, _GPU_FLOPS = 100e9, 10e12
 _RUN_SECONDS, _EPOCH_SECONDS, _STEP_SECONDS = 0.2, 0.005, 0.002
 """What a run, an epoch and a step take whatever the model, as a mean over the methods."""
-_BACKBONE_LOAD_SECONDS = 0.4
+_BACKBONE_LOAD_SECONDS = 0.2
 _PLUGIN_SIDE, _BACKBONE_SIDE = 28, 224
-_STEPS_TO_SETTLE, _FEWEST_EPOCHS, _MOST_EPOCHS = 400, 12, 60
+_STEPS_TO_SETTLE, _FEWEST_EPOCHS, _MOST_EPOCHS = 700, 12, 80
 
 
 class Cluster(NamedTuple):

@@ -170,13 +170,18 @@ def saved(answer: Answer) -> list[str]:
 
 
 def _progress(sweep: SweepHandle) -> Iterator[Event]:
-    """Without the table that ends the log after an empty line, since the answer has it."""
-    is_table = False
+    """Its states, and the lines of its log that tell of its phases.
+
+    The answer makes the other lines needless: each trial's score, in columns between bars, and the
+    table that ends the log after an empty line.
+    """
+    has_ended = False
     for event in sweep.events():
         if isinstance(event, LogLine):
-            is_table = is_table or not event.text
-        if not (is_table and isinstance(event, LogLine)):
-            yield event
+            has_ended = has_ended or not event.text
+            if has_ended or " | " in event.text:
+                continue
+        yield event
 
 
 def _follow(events: Iterator[Event]) -> None:

@@ -175,7 +175,7 @@ class _Drafts:
                 "seeds": "auto",
                 "budget": max(math.floor(self._allowed), 1),
                 "baseline": [each for side in contest.baselines.values() for each in side],
-                "configurations": [each for side in contest.challengers.values() for each in side],
+                "configurations": contest.in_turns(),
             }
         )
         folds = sweep.get("folds")

@@ -74,20 +74,22 @@ class Budget:
         return self.used + self._forecast(self._typical(runs, epochs)) <= pilot_seconds(self.spec)
 
     def longest(self, configurations: int, wanted: int) -> int:
-        """The most epochs, up to `wanted`, with which the search and the first look both fit."""
+        """The most epochs, up to `wanted`, with which the search leaves the confirmation its share.
+
+        A race needs room for its second round too, which has half of the configurations.
+        """
         searched = configurations * len(self.spec.first_seeds) * self.spec.runs_per_seed
+        searched += searched // 2 * self.spec.races
 
         def fits(epochs: int) -> bool:
             search = self._forecast(self._typical(searched, epochs))
-            return search + self._ending(self.looks[0], epochs) <= self._left
+            return search + self._set_aside(epochs) <= self._left
 
         return next((epochs for epochs in range(wanted, 1, -1) if fits(epochs)), 1)
 
     def affords_search(self, work: Iterable[tuple[TrialRow, int]] = ()) -> bool:
         """Whether these further seeds of these trials leave the confirmation its share."""
-        share = _CONFIRMATION_SHARE * (self.spec.budget or math.inf)
-        first, full = (self._ending(self.looks[at], self.epochs) for at in (0, -1))
-        return self._forecast(self._runs(work)) + max(first, min(full, share)) <= self._left
+        return self._forecast(self._runs(work)) + self._set_aside(self.epochs) <= self._left
 
     def pairs(self, sides: Sequence[TrialRow], done: int, wanted: int) -> int:
         """How many pairs, up to `wanted`, the confirmation can have. Two give an interval."""
@@ -100,6 +102,11 @@ class Budget:
     @property
     def _left(self) -> float:
         return (self.spec.budget or math.inf) - self.used
+
+    def _set_aside(self, epochs: int) -> float:
+        share = _CONFIRMATION_SHARE * (self.spec.budget or math.inf)
+        first, full = (self._ending(self.looks[at], epochs) for at in (0, -1))
+        return max(first, min(full, share))
 
     def _ending(self, pairs: int, epochs: int) -> float:
         """The seconds of a confirmation and of the final fit."""

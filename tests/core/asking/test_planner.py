@@ -52,6 +52,8 @@ def test_every_method_gets_as_many_settings_as_the_tuned_baseline():
     baselines = Counter(each["dropout.method"] for each in sweep["baseline"])
     assert baselines == {"none": 1, "standard": 4}
     assert challengers == dict.fromkeys(methods.built_in().keys() - {"none"}, 4)
+    first_turn = sweep["configurations"][: len(challengers)]
+    assert {each["dropout.method"] for each in first_turn} == challengers.keys()
     parsed = parse_sweep(documents.parse(documents.dump(sweep).encode()), [])
     assert len(parsed.plan()) == 5 + challengers.total()
     assert parsed.races
