@@ -39,6 +39,8 @@ def of_plan(plan: Plan, cluster: Cluster, budget: float) -> list[str]:
         time[0] += f", for up to {plan.runs:,} runs"
     else:
         time.append("The budget will probably end the race or the confirmation early")
+    if plan.shared.plugin("model"):
+        time.append("That takes your model for a small one. A large one needs a larger budget")
     detectable = (
         f"a difference of about {100 * plan.detectable:.1f} points of error or more, "
         f"if the error is near {GUESSED_ERROR:.0%}"

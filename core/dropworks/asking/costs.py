@@ -13,12 +13,13 @@ _FLOPS_PER_PIXEL = {
     "poster_cnn": 6.5e3,
     "squeezenet": 30e3,
     "timm/resnet18": 72e3,
+    "timm/": 160e3,  # ResNet-50's
     "cnn8": 280e3,
     "vgg16": 620e3,
 }
 """Of a forward pass, by the start of the model's name."""
-_UNKNOWN_FLOPS_PER_PIXEL = 160e3
-"""ResNet-50's."""
+_UNKNOWN_FLOPS_PER_PIXEL = _FLOPS_PER_PIXEL["poster_cnn"]
+"""Low, so that a user's own model is not refused, or denied data, on a mere guess."""
 _CORE_FLOPS, _GPU_FLOPS = 100e9, 10e12
 _RUN_SECONDS, _EPOCH_SECONDS, _STEP_SECONDS = 0.2, 0.005, 0.002
 """What a run, an epoch and a step take whatever the model, as a mean over the methods."""
