@@ -174,6 +174,12 @@ class SweepHandle(Handle[Sweep]):
         options |= {"target_error": target_error, "curves": curves}
         return compared(self._transport, f"{self._path}/comparison", options)
 
+    def extend(
+        self, changes: Mapping[str, Any] | None = None, *, idempotency_key: str | None = None
+    ) -> Self:
+        """Reopen it with more seeds, configurations or epochs, as changes laid over its spec."""
+        return self.create(self._transport, f"{self._path}/extend", changes or {}, idempotency_key)
+
     def report(self, path: Path | str) -> Path:
         """Download its report. The suffix gives the format: .html, .md, .tex or .csv."""
         formats = {suffix: format for format, suffix in REPORT_SUFFIXES.items()}

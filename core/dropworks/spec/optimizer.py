@@ -24,6 +24,11 @@ class LrScheduleSpec(Section):
     warmup: Annotated[float, Field(gt=0, lt=1), NotBoolean] | None = None
     """One_cycle: the share of the run spent rising. By default 0.25."""
 
+    @property
+    def follows_length(self) -> bool:
+        """Whether the rate at a step depends on how long the whole run is."""
+        return self.kind in ("cosine", "one_cycle")
+
     @model_validator(mode="after")
     def _resolve_for_kind(self) -> Self:
         if self.kind == "exponential":

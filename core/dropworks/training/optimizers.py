@@ -45,7 +45,7 @@ def build_optimizer(
 def learning_rates(spec: OptimizerSpec, epochs: int, start: Tensor, end: Tensor) -> Tensor:
     """The rate of each step, given where it starts and ends, in epochs since the run began."""
     schedule = spec.lr_schedule
-    if schedule.kind in ("constant", "exponential"):
+    if not schedule.follows_length:
         return spec.lr * torch.pow(schedule.gamma or 1.0, start.floor())
     warmup = schedule.warmup or 0.0
     descent = ((start / epochs - warmup) / (1 - warmup)).clamp(min=0)

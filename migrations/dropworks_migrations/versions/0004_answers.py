@@ -58,7 +58,7 @@ def _add_reuse() -> None:
         sa.Column("reusable", sa.Boolean(), nullable=False, server_default=sa.false()),
     ):
         op.add_column("experiments", column)
-    op.create_index("ix_experiments_spec_key", "experiments", ["spec_key"])
+    op.create_index("ix_experiments_spec_key", "experiments", ["spec_key", "sweep_id"])
 
 
 def _fill_in_sweeps() -> None:

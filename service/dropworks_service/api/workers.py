@@ -17,7 +17,7 @@ from dropworks_service.database.engine import now
 from dropworks_service.database.tables import ExperimentRow, JobRow
 from dropworks_service.errors import Forbidden
 from dropworks_service.experiments import files
-from dropworks_service.queue import jobs, leases, states
+from dropworks_service.queue import continuation, jobs, leases, states
 from dropworks_service.service import Service
 
 router = APIRouter(prefix=WORKER_API, include_in_schema=False)
@@ -96,7 +96,8 @@ def _record(service: Service, id: str, report: Report, afterwards: BackgroundTas
         replaced = {checkpoint.key for checkpoint in report.checkpoints}
         replaced.add((before.checkpoint or after.checkpoint)["key"])
         for key in replaced - {after.checkpoint["key"]}:
-            afterwards.add_task(service.storage.delete, key)
+            if not continuation.is_borrowed(id, key):
+                afterwards.add_task(service.storage.delete, key)
     return Reply(stop=after.stop_as is not None)
 
 

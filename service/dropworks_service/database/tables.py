@@ -183,6 +183,7 @@ class ExperimentRow(WorkRow):
             *("created_at", "number", "status", "started_at", "finished_at"),
             *COPIED_FIELDS.values(),
         ),
+        Index("ix_experiments_spec_key", "spec_key", "sweep_id"),
         {"sqlite_autoincrement": True},
     )
 
@@ -194,7 +195,7 @@ class ExperimentRow(WorkRow):
     )
     forked_from: Mapped[str | None]
     reused_from: Mapped[str | None]
-    spec_key: Mapped[str | None] = mapped_column(index=True)
+    spec_key: Mapped[str | None]
     """From its first attempt on, a hash that is equal for specs that differ only in length."""
     reusable: Mapped[bool] = mapped_column(server_default=false())
     """Whether its spec and its environment alone decide its result, so that copies may stand in."""

@@ -12,7 +12,7 @@ from dropworks.schemas import Status
 from dropworks_service.database import metrics, rows
 from dropworks_service.database.engine import now
 from dropworks_service.database.tables import ExperimentRow, JobRow
-from dropworks_service.queue import cluster, jobs, logs, order, reuse, states
+from dropworks_service.queue import cluster, continuation, jobs, logs, order, reuse, states
 from dropworks_service.queue.states import NO_LEASE
 from dropworks_service.settings import ServerSettings
 
@@ -61,6 +61,8 @@ def claim(connection: Connection, runner: JobRow, settings: ServerSettings) -> A
 def _start_attempt(
     connection: Connection, row: ExperimentRow, runner: JobRow, settings: ServerSettings
 ) -> ExperimentRow:
+    if not row.attempt:
+        row = continuation.take_over(connection, row)
     position = row.checkpoint or {"epoch": 0, "step": 0}
     metrics.remove_epochs(connection, row.id, after=position["epoch"])
     if row.attempt:
@@ -128,6 +130,10 @@ def _finish(
     connection: Connection, row: ExperimentRow, outcome: Outcome, settings: ServerSettings
 ) -> ExperimentRow:
     if outcome.kind == "failed":
+        if row.checkpoint and continuation.is_borrowed(row.id, row.checkpoint["key"]):
+            logs.write(connection, row.id, f"Starting anew, since it can't go on: {outcome.reason}")
+            row = states.change(connection, row, checkpoint=None)
+            return _end_without_using_a_retry(connection, row)
         return states.move(connection, row, Status.FAILED, outcome.reason, **NO_LEASE)
     if outcome.kind == "blocked":
         return _requeue_for_storage(connection, row, outcome.reason)
