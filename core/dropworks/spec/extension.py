@@ -1,12 +1,14 @@
 """Which changes extend a sweep: those that add to its work and keep what it has done."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from dropworks.messages import shown
 from dropworks.nested import flattened, merged, with_value
+from dropworks.plugins.description import Plugin
 from dropworks.spec.space import Dimension
 from dropworks.spec.sweep import SweepSpec
+from dropworks.spec.versions import parse_sweep
 from dropworks.validation import Problem, SpecError
 
 _EPOCHS = "base.training.epochs"
@@ -18,20 +20,21 @@ _ADVICE = (
 )
 
 
-def extended(old: SweepSpec, changes: Any, *, epochs: int | None, seeds: set[int]) -> SweepSpec:
+def extended(old: SweepSpec, changes: Any, added: Iterable[Plugin], *, epochs: int | None, seeds: set[int]) -> SweepSpec:
     """The spec with these changes laid over it, or a `SpecError` if they are no extension.
 
     `epochs` is the length that its pilot chose, if it had one, and `seeds` are those of its search.
+    It keeps the versions of its plugins. Only a name that it did not use comes from `added`.
     """
     if not isinstance(changes, Mapping):
         message = 'should be a mapping of changes to the sweep, such as {"seeds": 5}'
         raise SpecError(Problem(field="", value=shown(changes), message=message))
     stored = old.model_dump(mode="json")
-    # The plugins decide which code runs, so they are checked before anything is parsed with them.
     _refuse(_fixed_fields(stored, merged(stored, changes)))
     if old.confirmation == old.default_confirmation:
         del stored["confirmation"]
-    new = SweepSpec.parse(merged(stored, changes))
+    plugins = {(each.kind, each.name): each for each in (*added, *old.recorded_plugins)}
+    new = parse_sweep(merged(stored, changes), plugins.values())
     _refuse(_fewer_seeds(old, new, seeds), _fewer_epochs(old, new, epochs), _narrower(old, new))
     return new
 
@@ -68,9 +71,10 @@ def _fewer_seeds(old: SweepSpec, new: SweepSpec, used: set[int]) -> Iterator[Pro
 
 
 def _fewer_epochs(old: SweepSpec, new: SweepSpec, chosen: int | None) -> Iterator[Problem]:
-    before, after = chosen or old.base_epochs, new.base_epochs
-    if (new.needs_pilot and not old.needs_pilot) or (not new.needs_pilot and after < before):
-        value = shown("auto" if new.needs_pilot else after)
+    before = chosen or old.base_epochs
+    is_allowed = old.needs_pilot if new.needs_pilot else new.base_epochs >= before
+    if not is_allowed:
+        value = shown("auto" if new.needs_pilot else new.base_epochs)
         yield Problem(field=_EPOCHS, value=value, message=f"should be at least the sweep's {before}")
 
 

@@ -65,9 +65,18 @@ class SweepSpec(SweepSettings):
             priority=base.priority,
             seeds=[base.training.seed],
         )
-        pairs = MOST_PAIRS if sweep.races else len(sweep.first_seeds)
-        sweep._default(confirmation=0 if validates_on_test or pairs < 2 else pairs)
+        sweep._default(confirmation=0 if validates_on_test else sweep.default_confirmation)
         return sweep
+
+    @property
+    def default_confirmation(self) -> int:
+        pairs = MOST_PAIRS if self.races else len(self.first_seeds)
+        return pairs if pairs >= 2 else 0
+
+    @property
+    def base_epochs(self) -> int:
+        """The base's length, where that is not `auto`."""
+        return TrainingSpec.parse({"epochs": value_at(self.base, ["training", "epochs"])}).epochs
 
     def at_length(self, epochs: int) -> Self:
         """The same sweep with a number in place of `epochs: auto`."""

@@ -140,9 +140,13 @@ class SweepSettings(Section):
             refuse("seeds", self.seeds, message)
         return self
 
-    def plugins(self) -> Plugins:
+    @property
+    def recorded_plugins(self) -> list[Plugin]:
         """The plugins that the base records. The whole sweep uses these versions."""
-        return Plugins(_PLUGINS.validate_python(self.base.get("plugins") or []))
+        return _PLUGINS.validate_python(self.base.get("plugins") or [])
+
+    def plugins(self) -> Plugins:
+        return Plugins(self.recorded_plugins)
 
     @property
     def baseline_changes(self) -> dict[str, Params]:

@@ -92,6 +92,12 @@ def move(
     return change(connection, row, **_entering(type(row), status, reason), **values)
 
 
+def reopen(connection: Connection, sweep: SweepRow, **values: Any) -> SweepRow:
+    """Queue a sweep that has ended. An extension is the only way back from an end."""
+    queued = _entering(SweepRow, Status.QUEUED, None)
+    return change(connection, sweep, finished_at=None, **queued, **values)
+
+
 def _entering(table: type[WorkRow], status: Status, reason: str | None) -> dict[str, Any]:
     """The values that go with a new status."""
     values: dict[str, Any] = {"status": status, "status_reason": reason}
