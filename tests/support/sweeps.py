@@ -4,6 +4,7 @@ from sqlalchemy import insert, select, update
 
 from dropworks.client.transport import Transport
 from dropworks.protocol import WORKER_API, Outcome, Report, Shape
+from dropworks.recipe import RECIPE
 from dropworks.records import Checkpoint, Environment, EpochMetrics, Summary
 from dropworks_service import experiments, sweeps
 from dropworks_service.database.tables import EpochRow, ExperimentRow, LogRow
@@ -12,7 +13,12 @@ from tests.support import histories
 from tests.support.servers import small
 
 ENVIRONMENT = Environment(
-    versions={}, device="a CPU", threads=1, precision="float32", data_fingerprint="the same"
+    versions={},
+    device="a CPU",
+    threads=1,
+    precision="float32",
+    data_fingerprint="the same",
+    recipe=RECIPE,
 )
 
 
@@ -97,7 +103,7 @@ class Stage:
         fields = dict.fromkeys(EpochMetrics.names(), 1) | {"epoch": epoch, "step": epoch}
         fields["val_error"] = error or 0
         report.step, report.metrics = epoch, [EpochMetrics(**fields)]
-        report.environment = ENVIRONMENT if epoch == 1 else None
+        report.environment = None if row.report_sequence else ENVIRONMENT
         report.checkpoints = [Checkpoint(key="none", epoch=epoch, step=epoch)]
         if error is None:
             report.outcome = Outcome(kind="failed", reason="it crashed")

@@ -20,7 +20,9 @@ _ADVICE = (
 )
 
 
-def extended(old: SweepSpec, changes: Any, added: Iterable[Plugin], *, epochs: int | None, seeds: set[int]) -> SweepSpec:
+def extended(
+    old: SweepSpec, changes: Any, added: Iterable[Plugin], *, epochs: int | None, seeds: set[int]
+) -> SweepSpec:
     """The spec with these changes laid over it, or a `SpecError` if they are no extension.
 
     `epochs` is the length that its pilot chose, if it had one, and `seeds` are those of its search.
@@ -75,7 +77,9 @@ def _fewer_epochs(old: SweepSpec, new: SweepSpec, chosen: int | None) -> Iterato
     is_allowed = old.needs_pilot if new.needs_pilot else new.base_epochs >= before
     if not is_allowed:
         value = shown("auto" if new.needs_pilot else new.base_epochs)
-        yield Problem(field=_EPOCHS, value=value, message=f"should be at least the sweep's {before}")
+        yield Problem(
+            field=_EPOCHS, value=value, message=f"should be at least the sweep's {before}"
+        )
 
 
 def _narrower(old: SweepSpec, new: SweepSpec) -> Iterator[Problem]:

@@ -21,7 +21,7 @@ from dropworks_service.api.dependencies import (
 )
 from dropworks_service.api.work import SWEEPS
 from dropworks_service.service import Service
-from dropworks_service.sweeps import deletion
+from dropworks_service.sweeps import deletion, extension
 
 router = APIRouter(prefix="/sweeps", tags=["sweeps"])
 
@@ -84,6 +84,19 @@ def resume_sweep(service: TheService, id: Id) -> Sweep:
     """Go on where it was paused. No finished trial runs again."""
     sweeps.move_all_but_last_batch(service.database, id, Status.QUEUED)
     return SWEEPS.resume(service, id)
+
+
+_CHANGES = {"type": "object", "examples": [{"seeds": 5}, {"base": {"training": {"epochs": 20}}}]}
+
+
+@router.post("/{id}/extend", openapi_extra=takes(_CHANGES, required=False))
+def extend_sweep(service: TheService, id: Id, submission: TheSubmission) -> Sweep:
+    """Reopen it with more seeds, configurations or epochs. The body holds changes to its spec."""
+    database, can_grow = service.database, service.settings.cluster_can_grow
+    if wanted := extension.prepare(database, id, submission, plugins.added(service)):
+        _check_datasets(service, wanted.spec, wanted.plan)
+        extension.reopen(database, submission, wanted, can_grow=can_grow)
+    return SWEEPS.get(service, id)
 
 
 @router.delete("/{id}", status_code=204)

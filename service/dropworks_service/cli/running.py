@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +10,7 @@ import typer
 
 from dropworks.client import Client, ClientError, Unreachable
 from dropworks.nested import with_value
-from dropworks.schemas import Status, Work
+from dropworks.schemas import LogLine, Status, Work
 from dropworks.settings import Settings
 from dropworks.spec import SpecError, documents
 from dropworks.spec.sweep import is_sweep, placed
@@ -24,6 +25,7 @@ SpecFile = Annotated[
     Path,
     typer.Argument(exists=True, dir_okay=False, help="An experiment or a sweep: YAML or JSON."),
 ]
+SweepId = Annotated[str, typer.Argument(metavar="SWEEP", help="A sweep's id, or the start of it.")]
 Changes = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="PATH=VALUE", help="Change a field, as in training.epochs=3."),
@@ -71,11 +73,15 @@ def _conclude(work: Work, as_json: bool) -> None:
     raise typer.Exit(0 if work.status == Status.SUCCEEDED else Exit.NOT_SUCCEEDED)
 
 
-def _follow(client: Client, id: str, as_json: bool, *, owned: bool) -> Work:
-    """Watch to the end. Ctrl-C pauses work that this command started."""
-    handle = find(client, id)
+def _follow(client: Client, id: str, as_json: bool, *, owned: bool, skip: int = 0) -> Work:
+    """Watch to the end. Ctrl-C pauses work that this command started.
+
+    The first `skip` lines of the log are left out.
+    """
+    handle, lines = find(client, id), count()
+    events = (e for e in handle.events() if not isinstance(e, LogLine) or next(lines) >= skip)
     try:
-        return progress.watch(handle.events(), quiet=as_json)
+        return progress.watch(events, quiet=as_json)
     except KeyboardInterrupt:
         if owned:
             with suppress(ClientError):
@@ -115,6 +121,19 @@ def watch(id: WorkId, as_json: AsJson = False) -> None:
         work = find(client, id).get()
     with connect(trains=work.status.active) as client:
         _conclude(_follow(client, work.id, as_json, owned=False), as_json)
+
+
+@commands.command()
+def extend(id: SweepId, changes: Changes = None, as_json: AsJson = False) -> None:
+    """Add seeds, configurations or epochs to a sweep that has ended, and follow it to its end."""
+    with connect() as client:
+        handle = client.sweep(id)
+        before, shown_lines = handle.get().spec, len(handle.logs())
+        after = _changed(before, changes)
+        handle.extend({name: value for name, value in after.items() if value != before.get(name)})
+    stop_on_sigterm()
+    with connect(trains=True) as client:
+        _conclude(_follow(client, handle.id, as_json, owned=True, skip=shown_lines), as_json)
 
 
 @commands.command()

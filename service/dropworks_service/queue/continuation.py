@@ -16,7 +16,9 @@ def take_over(connection: Connection, row: ExperimentRow) -> ExperimentRow:
     """Before its first attempt, give a run the furthest checkpoint that lies on its own course."""
     if row.sweep_id is None:
         return row
-    twins = select(ExperimentRow).filter_by(spec_key=reuse.spec_key(row.spec), sweep_id=row.sweep_id)
+    twins = select(ExperimentRow).filter_by(
+        spec_key=reuse.spec_key(row.spec), sweep_id=row.sweep_id
+    )
     starts = [
         (each.checkpoint["step"], each.number, each.checkpoint, each.id)
         for each in rows.every(connection, twins)

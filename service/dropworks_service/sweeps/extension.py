@@ -44,9 +44,13 @@ class Extension:
     plan: Plan
 
 
-def prepare(database: Database, sweep_id: str, changes: object, added: Iterable[Plugin]) -> Extension:
-    """Check the sweep and the changes. Planning takes a while, so it needs no transaction."""
+def prepare(
+    database: Database, sweep_id: str, submission: Submission, added: Iterable[Plugin]
+) -> Extension | None:
+    """Check the sweep and the changes. None for a request that has already been carried out."""
     with database.read() as connection:
+        if submission.earlier(connection, SweepRow):
+            return None
         sweep = lifecycle.get(connection, sweep_id)
         _check_extensible(connection, sweep)
         searched = trials.of(connection, sweep, TrialRow.role.in_(SEARCHED))
@@ -54,6 +58,7 @@ def prepare(database: Database, sweep_id: str, changes: object, added: Iterable[
         cut_short = set(connection.scalars(stopped.where(_CUT_SHORT)))
     seeds = {seed for trial in searched for seed in trial.seeds or ()}
     old = SweepSpec.model_validate(sweep.spec)
+    changes = {} if submission.document is None else submission.document
     written = extended(old, changes, added, epochs=sweep.epochs, seeds=seeds)
     spec = written.at_length(sweep.epochs) if sweep.epochs and written.needs_pilot else written
     return Extension(sweep, searched, cut_short, written, spec, spec.plan())
@@ -77,7 +82,9 @@ def _check_extensible(connection: Connection, sweep: SweepRow) -> None:
         )
 
 
-def reopen(database: Database, submission: Submission, wanted: Extension, *, can_grow: bool) -> None:
+def reopen(
+    database: Database, submission: Submission, wanted: Extension, *, can_grow: bool
+) -> None:
     """Queue the sweep again, or raise if that would drop a configuration or add nothing."""
     sweep, spec = wanted.sweep, wanted.spec
     with database.read() as connection:

@@ -40,7 +40,7 @@ def submit(
         if earlier := submission.earlier(connection, SweepRow):
             return earlier
         capacity = cluster.read(connection).capacity
-    concurrency = _concurrency(spec, plan, capacity, can_grow=can_grow)
+    concurrency = default_concurrency(spec, plan, capacity, can_grow=can_grow)
     spec = spec.model_copy(update={"concurrency": spec.concurrency or concurrency})
     planned, candidates = [trials.planned(*each) for each in plan], spec.baseline_configurations()
     baselines, others = planned[: len(candidates)], planned[len(candidates) :]
@@ -84,7 +84,7 @@ def possible_specs(spec: SweepSpec, plan: Plan, section: str) -> list[Experiment
     return found
 
 
-def _concurrency(spec: SweepSpec, plan: Plan, capacity: Capacity, *, can_grow: bool) -> int:
+def default_concurrency(spec: SweepSpec, plan: Plan, capacity: Capacity, *, can_grow: bool) -> int:
     """Enough trials to fill the cluster, and a few more. Refuses what the cluster can't hold."""
     found = possible_specs(spec, plan, "resources")
     requests = {each.resources.model_dump_json(): each.resources for each in found}
@@ -105,13 +105,16 @@ def present(connection: Connection, found: Sequence[SweepRow], url: str) -> list
     waiting = Waiting(connection, seen)
     tallies: dict[str | None, Counter[Status]] = defaultdict(Counter)
     reused: Counter[str | None] = Counter()
+    superseded: Counter[str | None] = Counter()
     kinds = ExperimentRow.sweep_id, ExperimentRow.status
-    by_status = select(*kinds, func.count(), func.count(ExperimentRow.reused_from))
-    for id, status, number, copies in connection.execute(
+    counted_columns = ExperimentRow.id, ExperimentRow.reused_from, ExperimentRow.trial_id
+    by_status = select(*kinds, *map(func.count, counted_columns))
+    for id, status, number, copies, in_trials in connection.execute(
         by_status.where(ExperimentRow.sweep_id.in_(ids)).group_by(*kinds)
     ):
         tallies[id][status] = number
         reused[id] += copies
+        superseded[id] += number - in_trials
     counts = func.count(), func.count(TrialRow.standing), func.count(TrialRow.point)
     by_sweep = select(TrialRow.sweep_id, *counts).where(
         TrialRow.sweep_id.in_(ids), TrialRow.role.in_(SEARCHED)
@@ -123,7 +126,7 @@ def present(connection: Connection, found: Sequence[SweepRow], url: str) -> list
     def shown(row: SweepRow) -> Sweep:
         (total, ended, drawn), tally = progress[row.id], tallies[row.id]
         total += row.spec["trials"] - drawn if row.takes_trials else 0
-        to_come = max(_expected_runs(row.spec, total), tally.total())
+        to_come = max(_expected_runs(row.spec, total) + superseded[row.id], tally.total())
         reason = row.status_reason
         if row.status.active and not (reason or tally[Status.RUNNING]):
             reason = _what_it_waits_for(connection, row, waiting)
@@ -205,7 +208,9 @@ def stop(connection: Connection, sweep: SweepRow, status: Status, reason: str) -
 
 def resume(connection: Connection, sweep: SweepRow) -> SweepRow:
     if not states.TRANSITIONS[sweep.status]:
-        raise Conflict(f"{sweep.id} has ended ({sweep.status}): submit its spec again.")
+        raise Conflict(
+            f"{sweep.id} has ended ({sweep.status}): extend it, or submit its spec again."
+        )
     experiments.resume_all(connection, ExperimentRow.sweep_id == sweep.id)
     if sweep.status != Status.PAUSED:
         return sweep

@@ -1,4 +1,4 @@
-"""Reusing finished runs, with a real server, real training and real files."""
+"""Reusing and extending finished runs, with a real server, real training and real files."""
 
 import pytest
 
@@ -106,3 +106,23 @@ def test_a_source_that_is_deleted_during_the_reuse_costs_only_time(
     assert f"Can't reuse {source.id}" in log_of(run)
     assert (run.get().reused_from, sweep.get().reused) == (None, 0)
     assert untimed(*run.metrics()) == untimed(*epochs)
+
+
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_an_extended_run_ends_as_one_that_was_long_from_the_start(
+    service, client, run_sweep, is_lost
+):
+    sweep, short = run_sweep()
+    checkpoint = row_of(service, short).checkpoint["key"]
+    if is_lost:
+        service.storage.delete(checkpoint)
+    sweep.extend({"base": {"training": {"epochs": 4}}})
+    long = client.experiment(runs_of(client, sweep)[-1].id)
+    state = long.wait(60)
+    straight = client.submit(state.spec)
+    assert untimed(state.summary) == untimed(straight.wait(60).summary)
+    assert untimed(*long.metrics()) == untimed(*straight.metrics())
+    assert ("Starting anew" in log_of(long)) == is_lost
+    assert (long.metrics()[:2] == short.metrics()) != is_lost
+    assert service.storage.exists(checkpoint) != is_lost
+    assert not row_of(service, long).reusable
