@@ -90,6 +90,7 @@ def _sources_for(row: ExperimentRow) -> list[ColumnElement[bool]]:
         # Only a run that has succeeded has a model. A condition on the status would tempt SQLite
         # to search the queue's index instead of the key's.
         ExperimentRow.model_key.is_not(None),
+        ExperimentRow.checkpoint.is_not(None),
         ExperimentRow.reusable.expression,
         ~in_deleted_sweep.exists(),
     ]

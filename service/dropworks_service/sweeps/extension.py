@@ -206,7 +206,7 @@ def _supersede_runs(connection: Connection, wanted: Extension, step: Step) -> No
 
 
 def _drop_later_phases(connection: Connection, sweep: SweepRow) -> bool:
-    """Remove the trials after the search, but not their runs. True if a confirmation had results."""
+    """Remove the trials after the search, and keep their runs. True if one had test results."""
     later = TrialRow.sweep_id == sweep.id, TrialRow.role.in_(["confirmation", "final fit"])
     tested = select(ExperimentRow.id).join(TrialRow).where(*later, TrialRow.role == "confirmation")
     has_tested = connection.scalar(tested.where(ExperimentRow.summary.is_not(None)).limit(1))
