@@ -107,8 +107,8 @@ def present(connection: Connection, found: Sequence[SweepRow], url: str) -> list
     reused: Counter[str | None] = Counter()
     superseded: Counter[str | None] = Counter()
     kinds = ExperimentRow.sweep_id, ExperimentRow.status
-    counted_columns = ExperimentRow.id, ExperimentRow.reused_from, ExperimentRow.trial_id
-    by_status = select(*kinds, *map(func.count, counted_columns))
+    of_those = func.count(ExperimentRow.reused_from), func.count(ExperimentRow.trial_id)
+    by_status = select(*kinds, func.count(), *of_those)
     for id, status, number, copies, in_trials in connection.execute(
         by_status.where(ExperimentRow.sweep_id.in_(ids)).group_by(*kinds)
     ):
