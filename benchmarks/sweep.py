@@ -40,6 +40,7 @@ def _run_on_dropworks(server: Server, base: dict, runners: str) -> float:
         "base": base,
         "space": {"optimizer.lr": {"values": rates}},
         "baseline": {"optimizer.lr": rates[0]},
+        "reuse": False,
     }
     began = time.perf_counter()
     sweep = server.client.submit(spec)

@@ -33,6 +33,7 @@ _GRID = {
     "base": small(training={"epochs": 10}),
     "space": {"dropout.samples": {"values": [1, 2, 4]}},
     "seeds": [0],
+    "reuse": False,
 }
 _STUCK_SECONDS = 240
 

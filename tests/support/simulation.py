@@ -49,7 +49,8 @@ class Simulation(Stage):
             report.outcome = Outcome(kind="failed", reason="it crashed")
             return
         curve = [fixed | {"epoch": n, "step": n, "val_error": e} for n, e in enumerate(errors, 1)]
-        report.step, report.metrics = len(curve), [EpochMetrics(**each) for each in curve]
+        report.step = len(curve)
+        report.metrics = [EpochMetrics(**each) for each in curve[row.step :]]
         report.checkpoints = [Checkpoint(key="none", epoch=len(curve), step=len(curve))]
         kept = curve[np.argmin(errors) if spec["training"]["keep"] == "best" else -1]
         test = self.test_error(spec) if self.test_error else kept["val_error"]
