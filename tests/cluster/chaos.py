@@ -127,7 +127,7 @@ def _audit(stack, found, handles, sweep):
         faults.append(f"the sweep ran the sample counts {grid}")
     for each in found:
         faults += [f"{each.id}: {fault}" for fault in differences(stack.client.experiment(each.id))]
-        if (files := stack.files_of(each.id)) != ["checkpoint", "model"]:
+        if (files := stack.files_of(each.id)) != ["checkpoint", "model", "predictions"]:
             faults.append(f"{each.id}: the storage holds {files}")
     return faults
 

@@ -23,7 +23,7 @@ def test_an_upload_is_trained_on_forked_exported_and_deleted(stack, tmp_path):
     assert stack.ended(longer).summary.test_error == 0
     assert [metrics.epoch for metrics in longer.metrics()] == list(range(1, 11))
     assert list(load_model(longer.export(tmp_path / "model")).classes) == ["0", "1"]
-    stack.until(lambda: stack.files_of(longer.id) == ["checkpoint", "model"])
+    stack.until(lambda: stack.files_of(longer.id) == ["checkpoint", "model", "predictions"])
 
     longer.delete()
     stack.client.remove_dataset("shades")
