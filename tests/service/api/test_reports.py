@@ -72,3 +72,23 @@ def test_before_any_result_there_is_a_report_and_no_model(client, http, tmp_path
     refusal = http.get(f"/sweeps/{sweep.id}/report", params={"format": "pdf"})
     assert (refusal.status_code, "markdown" in refusal.json()["detail"]) == (422, True)
     assert [path.name for path in tmp_path.glob("[rm]*")] == ["report.html"]
+
+
+@sqlite_only
+def test_a_race_with_folds_is_described_and_exports_its_final_fit(service, client, tmp_path):
+    sweep = client.submit(small_sweep([1, 2, 4, 8], epochs=4, seeds="auto", folds=2))
+    page = Classifiers(service).concluded(sweep).report(tmp_path / "report.html").read_text()
+    for words in (
+        "<h1>Use samples=8</h1>",
+        "(eliminated)",
+        "They raced over seeds",
+        "cross-validated in 2 folds",
+        "4 looks, at 4, 8, 12 and 16 pairs of runs, with intervals of 99.5%, 99.2%, 98.8% and",
+    ):
+        assert words in page
+    model = sweep.export(tmp_path / "model.safetensors").read_bytes()
+    fit = client.experiment(checksums.metadata(model)["experiment"]).get()
+    assert (fit.spec["dataset"]["fold"], fit.spec["dropout"]["samples"]) == ("all", 8)
+    assert "afterwards" in sweep.comparison(objective="val_auc").verdict.sentence
+    mixed = client.compare(run.id for run in client.experiments(order_by="created_at"))
+    assert "fold=all" in mixed.items[-1].label

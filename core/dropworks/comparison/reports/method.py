@@ -10,6 +10,9 @@ from dropworks.tasks import metric_of, spoken
 def paragraph(report: Report) -> str:
     comparison = report.comparison
     sentences = [*_ranking(comparison), *_intervals(comparison)]
+    if epochs := report.sweep.epochs:
+        length = f"A pilot on the validation split set the length to {counted(epochs, 'epoch')}."
+        sentences.insert(0, length)
     if confirmation := comparison.verdict.confirmation:
         sentences += _confirmation(confirmation, report.sweep.spec.get("folds"))
         sentences.append(_earlier(confirmation.earlier, report.earlier_sweeps))
