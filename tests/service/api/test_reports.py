@@ -91,4 +91,4 @@ def test_a_race_with_folds_is_described_and_exports_its_final_fit(service, clien
     assert (fit.spec["dataset"]["fold"], fit.spec["dropout"]["samples"]) == ("all", 8)
     assert "afterwards" in sweep.comparison(objective="val_auc").verdict.sentence
     mixed = client.compare(run.id for run in client.experiments(order_by="created_at"))
-    assert "fold=all" in mixed.items[-1].label
+    assert ["fold=all" in row.label for row in mixed.items].count(True) == 1
