@@ -1,6 +1,7 @@
 """A configuration's course over time: mean curves, the time to a target, the time of a step."""
 
 from collections.abc import Sequence
+from statistics import fmean
 
 import numpy as np
 
@@ -27,6 +28,18 @@ def mean_curves(group: Group) -> Curves | None:
         seconds=seconds[points].tolist(),
         metrics={name: _band(each) for name, each in metrics.items() if np.isfinite(each).all()},
     )
+
+
+def default_target(baseline: Group, last_epochs: int) -> float | None:
+    """The validation error that the baseline reaches in the end, or with `keep: best` at best."""
+    if not (reached := baseline.scores(Objective(TARGET_FIELD, last_epochs))):
+        return None
+    if baseline.example.spec.training.keep == "best":
+        # Each run's best epoch is a lucky one, so no mean curve would reach the mean of those.
+        curve = _stacked(baseline.counted, TARGET_FIELD).mean(axis=0)
+        if len(curve) and np.isfinite(curve).all():
+            return float(curve.min())
+    return fmean(reached.values())
 
 
 def time_to_target(group: Group, target: float | None) -> tuple[int | None, float | None]:

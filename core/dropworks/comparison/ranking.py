@@ -67,9 +67,9 @@ def compare(
     more runs will come, beyond those that are seen to be waiting.
     """
     baseline, objective, metric = groups[0], question.objective, question.objective.metric
-    reached = baseline.scores(Objective(TARGET_FIELD, objective.last_epochs))
-    if question.target_error is None and reached:
-        question = replace(question, target_error=fmean(reached.values()))
+    if question.target_error is None:
+        target = curves.default_target(baseline, objective.last_epochs)
+        question = replace(question, target_error=target)
     known_margin = margin_of(baseline, question)
     margin = known_margin or 0
     ranked = sorted(groups, key=lambda group: _rank(group, baseline, objective))

@@ -141,7 +141,8 @@ class Spread:
     def _unseen(self, alpha: float) -> float:
         """The rule of three: a kind of example with a share of 3/N is absent from 5% of splits.
 
-        So no interval of 95% or more is narrower than that, even if the sides agree on all N.
+        So no interval is narrower than that, even if the sides agree on all N. A look's stricter
+        level does not widen it, since all looks see the same examples.
         """
         return -math.log(max(alpha, ALPHA)) / self.units if self.bounded and self.units else 0
 

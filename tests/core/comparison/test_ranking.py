@@ -110,6 +110,16 @@ def test_time_to_the_target_and_time_per_step():
     assert compare([slow, fast], Question(target_error=0.15)).items[1].epochs_to_target is None
 
 
+def test_with_keep_best_the_baselines_mean_curve_reaches_the_default_target():
+    def kept(seed, errors):
+        found = run(seed, errors, params={"training.keep": "best"})
+        found.summary.values["val_error"] = min(errors)
+        return found
+
+    found = compare([group(1, [kept(0, [0.5, 0.1, 0.4]), kept(1, [0.5, 0.3, 0.2])])], Question())
+    assert (found.target_error, found.items[0].epochs_to_target) == (pytest.approx(0.2), 2)
+
+
 def test_long_curves_are_thinned_and_keep_their_ends():
     errors = np.linspace(0.9, 0.1, 2000)
     curves = compare([group(1, [errors, errors + 0.02])], Question(curves=True)).items[0].curves

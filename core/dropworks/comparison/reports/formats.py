@@ -76,7 +76,7 @@ def markdown(report: Report) -> str:
 def latex(report: Report) -> str:
     comparison = report.comparison
     parts = [r"% These tables need \usepackage{booktabs}."]
-    ranking = " ".join([f"{report.sweep.name}.", *comparison.notes])
+    ranking = " ".join([f"{report.sweep.name}:", *comparison.notes])
     if confirmed := table.confirmation_cells(comparison):
         parts.append(_latex_table(confirmed, comparison.verdict.sentence))
     else:

@@ -53,15 +53,17 @@ def _intervals(comparison: Comparison) -> list[str]:
             "Differences are paired by seed. Their Student intervals cover the seeds only, so "
             "they leave out the luck of the held-out examples."
         ]
+    metric = metric_of(comparison.objective)
     source = (
         "the differences between the two sides on each example"
-        if metric_of(comparison.objective).is_mean
+        if metric.is_mean
         else f"{RESAMPLES} bootstrap resamples of the examples, which are the same on both sides"
     )
     return [
         "Differences are paired by seed and by example. An interval adds the variance over seeds "
         "to that over held-out examples, each with its own Student quantile.",
         f"The examples' part comes from {source}.",
+        *["On N examples, no half-width is taken below 3/N."] * metric.bounded,
     ]
 
 
