@@ -85,7 +85,7 @@ class SweepSettings(Section):
     last_epochs: LastEpochs = 1
     """The objective is the mean over this many of a run's last epochs."""
     target_error: TargetError | None = None
-    """Report the time to reach this validation error. By default the baseline's final one."""
+    """Report the time to reach this validation error. By default what the baseline reaches."""
     folds: Annotated[int, Field(ge=2, le=MAX_FOLDS), NotBoolean] | None = None
     """Cross-validate with this many folds, and then fit the winner on all the data."""
     stop_early: Literal["none", "asha"] = "none"
