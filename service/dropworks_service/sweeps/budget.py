@@ -61,13 +61,14 @@ class Budget:
         capacity = cluster.capacity_of(sweep.nodes)
         shape = hardware.shape_for(capacity, spec, ResourcesSpec.parse(first.spec["resources"]))
         queued = (spec.concurrency or 1) * len(spec.first_seeds) * spec.runs_per_seed
+        slots = min(hardware.slots(capacity, [shape]), queued)
         return cls(
             spec,
             stored.plan_of(sweep, spec).looks,
             elapsed(connection, sweep),
-            min(hardware.slots(capacity, [shape]), queued),
+            slots,
             first.spec["training"]["epochs"],
-            *_times(connection, sweep),
+            *_times(connection, sweep, slots),
         )
 
     def affords_pilot(self, runs: int, epochs: int) -> bool:
@@ -134,7 +135,7 @@ class Budget:
         return math.ceil(len(runs) / self.slots) * fmean(runs) + _STEP_SECONDS if runs else 0
 
 
-def _times(connection: Connection, sweep: SweepRow) -> tuple[dict[str, float], float]:
+def _times(connection: Connection, sweep: SweepRow, slots: int) -> tuple[dict[str, float], float]:
     """The seconds of an epoch by configuration, and a run's overhead."""
     own = EpochRow.experiment_id == ExperimentRow.id
     query = select(
@@ -153,5 +154,6 @@ def _times(connection: Connection, sweep: SweepRow) -> tuple[dict[str, float], f
             # A reused run lasts less than it trained, and one that was paused lasts far longer.
             if attempt == 1 and lasted and lasted >= seconds * epochs:
                 overheads.append(lasted - seconds * epochs)
-    # A median leaves out each runner's first run, which loads the libraries and the data.
-    return {key: median(each) for key, each in by_key.items()}, median_low(overheads or [0])
+    # Each runner's first run also loads the libraries and the data, which later runs are spared.
+    warm = overheads[:-slots] or [0]
+    return {key: median(each) for key, each in by_key.items()}, median_low(warm)
