@@ -63,6 +63,8 @@ function status(work) {
 const metricColumn = (split, field) =>
   column(`${split} ${nameOf(field)}`, `summary.${field}`, ({ summary }) => plain(summary?.[field], field), "number");
 
+const varied = ({ space, configurations }) => Object.keys(Object.assign({}, space, ...(configurations ?? [])));
+
 const SPECIFIC_COLUMNS = {
   experiment: () => [
     column("Data", "spec.dataset.name", ({ spec }) => spec.dataset.name),
@@ -73,7 +75,7 @@ const SPECIFIC_COLUMNS = {
     metricColumn("Test", onSplit("test", OBJECTIVE)),
   ],
   sweep: () => [
-    { title: "Varies", kind: "wide mono", cell: ({ spec }) => Object.keys(spec.space).map(inline).join(", ") },
+    { title: "Varies", kind: "wide mono", cell: ({ spec }) => varied(spec).map(inline).join(", ") },
     column("Search", "spec.search", ({ spec }) => spec.search),
     { title: "Configurations", kind: "number", cell: (sweep) => `${count(sweep.configurations_ended)} of ${count(sweep.configurations)}` },
     { title: "Seeds", kind: "number", cell: ({ spec }) => (Array.isArray(spec.seeds) ? spec.seeds.length : spec.seeds) },
