@@ -11,6 +11,8 @@ from dropworks.tasks.base import Floats, Scale
 _SMOOTHED_SHARE = 0.1
 _HEADROOM = 1.5
 """A curve has settled once it has gone on for half as long again without improving."""
+_CLEAR_TREND = 4
+"""In standard errors of the slope."""
 
 
 class Length(NamedTuple):
@@ -40,4 +42,18 @@ def _length(curve: Floats, scale: Scale, margin: float, trivial: float | None) -
     level = int(np.argmax(costs <= costs.min() + margin)) + window
     needed = math.ceil(_HEADROOM * level)
     has_begun = trivial is None or costs.min() < scale.cost(trivial) - margin
-    return Length(needed, True) if has_begun and needed <= len(curve) else Length(len(curve), False)
+    if has_begun and needed <= len(curve) and not _falls_steadily(curve * scale.cost(1), margin):
+        return Length(needed, True)
+    return Length(len(curve), False)
+
+
+def _falls_steadily(costs: Floats, margin: float) -> bool:
+    """Whether the second half has a clear trend that would gain the margin in as many epochs again.
+
+    A slow learner may gain less than the margin in a short pilot, and still be far from its best.
+    """
+    late = costs[len(costs) // 2 :]
+    if len(late) < 4:
+        return False
+    (slope, _), covariance = np.polyfit(np.arange(len(late)), late, 1, cov=True)
+    return bool(-slope > max(margin / len(costs), _CLEAR_TREND * math.sqrt(covariance[0, 0])))

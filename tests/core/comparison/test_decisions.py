@@ -78,3 +78,9 @@ def test_the_pilot_waits_for_the_slowest_learner_and_for_one_that_has_not_begun(
     assert slow[epochs - 1] < 0.101 < slow[epochs // 2]
     assert choose_length([fast[:30], slow[:30]], ERROR, 0.01) == (30, False)
     assert not choose_length([[0.9] * 30], ERROR, 0.01, trivial=0.9).settled
+
+
+def test_a_slow_but_steady_learner_has_not_settled():
+    assert not choose_length([0.3 - 0.002 * np.arange(10)], ERROR, 0.01).settled
+    noise = np.random.default_rng(0).normal(0.3, 0.002, (50, 10))
+    assert sum(choose_length([curve], ERROR, 0.01).settled for curve in noise) >= 48
