@@ -86,7 +86,9 @@ class Budget:
             search = self._forecast(self._typical(searched, epochs))
             return search + self._set_aside(epochs) <= self._left
 
-        return next((epochs for epochs in range(wanted, 1, -1) if fits(epochs)), 1)
+        # Once the epochs take less than the rest of a run, fewer would save next to nothing.
+        fewest = min(wanted, max(int(self.overhead / (self._typical_epoch or math.inf)), 1))
+        return next((epochs for epochs in range(wanted, fewest, -1) if fits(epochs)), fewest)
 
     def affords_search(self, work: Iterable[tuple[TrialRow, int]] = ()) -> bool:
         """Whether these further seeds of these trials leave the confirmation its share."""
