@@ -25,7 +25,8 @@ _RUN_SECONDS, _EPOCH_SECONDS, _STEP_SECONDS = 0.2, 0.005, 0.002
 """What a run, an epoch and a step take whatever the model, as a mean over the methods."""
 _BACKBONE_LOAD_SECONDS = 0.2
 _PLUGIN_SIDE, _BACKBONE_SIDE = 28, 224
-_STEPS_TO_SETTLE, _FEWEST_EPOCHS, _MOST_EPOCHS = 700, 12, 80
+_STEPS_TO_SETTLE, _STEPS_FOR_A_HEAD = 700, 200
+_FEWEST_EPOCHS, _MOST_EPOCHS = 12, 80
 
 
 class Cluster(NamedTuple):
@@ -63,7 +64,8 @@ def cost(spec: ExperimentSpec, epochs: int | None, sizes: Sizes, cluster: Cluste
     speed = resources.workers * (_GPU_FLOPS * gpus if gpus else _CORE_FLOPS * cores)
     forward = _forward_flops(spec) / speed
     steps = math.ceil(sizes.train / spec.training.batch_size)
-    epochs = epochs or min(max(_STEPS_TO_SETTLE // steps, _FEWEST_EPOCHS), _MOST_EPOCHS)
+    needed = _STEPS_FOR_A_HEAD if spec.model.freeze else _STEPS_TO_SETTLE
+    epochs = epochs or min(max(needed // steps, _FEWEST_EPOCHS), _MOST_EPOCHS)
     run = _RUN_SECONDS + epochs * (_EPOCH_SECONDS + steps * _STEP_SECONDS)
     if spec.model.pretrained:
         run += _BACKBONE_LOAD_SECONDS
