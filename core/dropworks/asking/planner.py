@@ -169,15 +169,13 @@ class _Drafts:
         contest = self._contest.with_settings(settings)
         if self._request.changes.get("folds"):
             choices = {path: choices[path] for path in choices if path.endswith("train_limit")}
-        sweep = self._changed(
-            choices
-            | {
-                "seeds": "auto",
-                "budget": max(math.floor(self._allowed), 1),
-                "baseline": [each for side in contest.baselines.values() for each in side],
-                "configurations": contest.in_turns(),
-            }
-        )
+        race: dict[str, Any] = {
+            "seeds": "auto",
+            "budget": max(math.floor(self._allowed), 1),
+            "baseline": [each for side in contest.baselines.values() for each in side],
+            "configurations": contest.in_turns(),
+        }
+        sweep = self._changed(choices | race)
         folds = sweep.get("folds")
         if folds is not None and (type(folds) is not int or folds < 2):
             parse_sweep(sweep, map(Plugin.parse, self._plugins))  # It says what is wrong.
