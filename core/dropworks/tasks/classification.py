@@ -203,11 +203,7 @@ def confusion_matrix(columns: Columns, classes: int) -> Array:
     return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
 
 
-def class_figures(confusion: Array) -> list[ClassFigures]:
-    return figures_from_counts(confusion.diagonal(), confusion.sum(1), confusion.sum(0))
-
-
-def figures_from_counts(correct: Array, labels: Array, answers: Array) -> list[ClassFigures]:
+def class_figures(correct: Array, labels: Array, answers: Array) -> list[ClassFigures]:
     """From each class's number of right answers, of examples and of all answers that name it."""
     counts = correct.tolist(), labels.tolist(), answers.tolist()
     return [

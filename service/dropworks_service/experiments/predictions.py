@@ -9,7 +9,7 @@ import numpy as np
 from dropworks.errors import ExperimentError
 from dropworks.predictions import SAVED_SPLITS, HeldOut, Predictions, key_beside
 from dropworks.schemas import ClassResult, Confusion, Prediction
-from dropworks.tasks.classification import confusion_matrix, figures_from_counts
+from dropworks.tasks.classification import class_figures, confusion_matrix
 from dropworks_service.errors import Conflict
 from dropworks_service.experiments import lifecycle
 from dropworks_service.service import Service
@@ -38,7 +38,7 @@ def confusion(service: Service, id: str, split: HeldOut) -> Confusion:
         np.bincount(each, minlength=len(names))
         for each in (labels[labels == predicted], labels, predicted)
     )
-    figures = zip(names, figures_from_counts(right, examples, answers), strict=True)
+    figures = zip(names, class_figures(right, examples, answers), strict=True)
     is_small = len(names) <= MOST_CLASSES_IN_A_MATRIX
     return Confusion(
         split=split,

@@ -68,7 +68,8 @@ def test_the_confusion_matrix_and_each_classes_figures():
     matrix = confusion_matrix(TASK.columns(logits, labels), 5)
     assert (matrix == metrics.confusion_matrix(labels, logits.argmax(1))).all()
     wanted = metrics.precision_recall_fscore_support(labels, logits.argmax(1), zero_division=np.nan)
-    found = [(c.precision, c.recall, c.f1, c.examples) for c in class_figures(matrix)]
+    figures = class_figures(matrix.diagonal(), matrix.sum(1), matrix.sum(0))
+    found = [(c.precision, c.recall, c.f1, c.examples) for c in figures]
     np.testing.assert_allclose(np.array(found, float).T, wanted)
 
 
