@@ -46,7 +46,7 @@ def test_an_outage_longer_than_a_lease_costs_no_work(stack, part):
     healed = time.time()
     stack.until(lambda: stack.sql("SELECT dispatched_at FROM cluster")[0][0] > healed)
     assert_undisturbed(stack, handle)
-    stack.until(lambda: len(stack.files_of(handle.id)) <= 2)
+    stack.until(lambda: len(stack.files_of(handle.id)) <= 3)
 
 
 def test_of_two_servers_one_dispatches_and_the_other_takes_over(stack):

@@ -13,7 +13,8 @@ def test_an_experiment_tells_what_it_read_and_left_out(server, tmp_path):
     left_out = "Left out: test/dog/empty.png (can't be decoded: it is empty)"
     assert {left_out, *state.data.lines()} <= {line.text for line in run.logs()}
     shown = [line.split() for line in server.command("show", run.id).stdout.splitlines()]
-    assert shown[-4:] == [
+    start = shown.index(["class", "train", "val", "test"])
+    assert shown[start : start + 4] == [
         ["class", "train", "val", "test"],
         *([*map(str, row)] for row in state.data.by_class()),
         left_out.split(),

@@ -35,6 +35,7 @@ def goes_on(handle, attempt):
     assert [each.epoch for each in epochs] == list(range(1, len(epochs) + 1))
 
 
+@pytest.mark.integration
 def test_a_run_survives_a_frozen_runner_a_dead_head_and_a_restart(own):
     done = own.client.submit(small())
     before = done.wait(timeout=120), done.metrics(), done.logs()

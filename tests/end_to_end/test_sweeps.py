@@ -35,7 +35,8 @@ def test_one_command_runs_a_grid_to_its_table_and_the_dashboard_shows_the_same(s
 
     assert found.verdict.sentence in server.command("compare", id[:6]).stdout
     grouped = server.command("compare", "--filter", f"sweep_id = '{id}'", "--json")
-    assert [row["curves"]["n"] for row in json.loads(grouped.stdout)["items"]] == [3, 3, 3, 3]
+    seeds = [row["curves"]["n"] for row in json.loads(grouped.stdout)["items"]]
+    assert sorted(seeds) == [3, 3, 6, 6]  # Two configurations also have the confirmation's runs.
     assert id in server.command("list", "--sweeps").stdout
 
     server.until_job_is(sweep, "SUCCEEDED")

@@ -71,7 +71,7 @@ def test_a_paused_run_goes_on_to_the_same_result(server):
     undisturbed = train(spec)
     assert finish(handle).attempt == 2
     assert untimed(*handle.metrics()) == untimed(*undisturbed.metrics)
-    until(lambda: len(files_of(server, handle)) == 2)  # the last checkpoint, and the model
+    until(lambda: len(files_of(server, handle)) == 3)  # a checkpoint, the model, its predictions
 
 
 def test_200_jobs_wait_as_rows_and_cancelling_frees_the_runners(server):

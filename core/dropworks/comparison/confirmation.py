@@ -30,7 +30,7 @@ _FIRST_ALPHA = 0.04
 # Looks at the same runs are correlated, so these four spend 4% together, as the simulation in
 # benchmarks/statistics.py shows. Equal levels would prove equal methods equivalent too seldom.
 _LOOK_ALPHAS = (0.005, 0.008, 0.012, 0.027)
-_MOST_SEEDS = 200
+_MOST_SEEDS = 100
 _POWER = 0.8
 
 

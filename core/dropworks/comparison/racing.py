@@ -57,7 +57,7 @@ def race(
         survivors = [key for family in (*families, challengers) for key in family]
         if any(len(scores[key]) < seeds for key in survivors):
             return Round(number, seeds, survivors)
-        costs = {key: _cost(scores[key][:seeds], scale) for key in survivors}
+        costs = {key: _cost(scores[key][:seeds], scale, key in protected) for key in survivors}
         families, challengers = (
             [_best_first(f, costs) for f in families],
             _best_first(challengers, costs),
@@ -92,11 +92,14 @@ def _is_settled(challengers: int, baselines: int, seeds: int) -> bool:
     return challengers <= 1 and baselines <= 1 and seeds >= 2
 
 
-def _cost(scores: Sequence[float | None], scale: Scale) -> float:
+def _cost(scores: Sequence[float | None], scale: Scale, is_baseline: bool) -> float:
+    """A baseline outlasts a failed run. Without it, the challenger would face a weaker one."""
+    if is_baseline:
+        scores = [score for score in scores if score is not None] or scores
     mean = math.fsum(math.nan if score is None else score for score in scores) / len(scores)
     return round(scale.cost(mean), 12)
 
 
 def _best_first(keys: Sequence[Key], costs: Mapping[Key, float]) -> list[Key]:
-    """A configuration with a failed run is out."""
+    """A configuration without a finite cost is out."""
     return sorted((key for key in keys if math.isfinite(costs[key])), key=costs.__getitem__)

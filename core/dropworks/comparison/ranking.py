@@ -42,6 +42,8 @@ class Question:
     """The confirmation's looks. By default one, at all its seeds."""
     planned: Objective | None = None
     """The objective that chose the runs, if `objective` is another that was chosen afterwards."""
+    interrupted: bool = False
+    """Whether the looks may have been stopped for what they showed. Then none is the last."""
 
     def asked_again(self, field: str | None, last_epochs: int | None) -> Self:
         """The question with these parts of its objective replaced, where they are given."""
@@ -211,7 +213,8 @@ def _confirmed(
     objective = question.objective
     plan = question.plan or Plan((max(len(set(fresh[0].seeds)), 2),))
     samples = [sample(group, objective, "test") for group in fresh]
-    decision = decide(samples[0], samples[1], case.scale, case.margin, plan, spent=not case.pending)
+    spent = not (case.pending or question.interrupted)
+    decision = decide(samples[0], samples[1], case.scale, case.margin, plan, spent=spent)
     found = None if mismatch else decision.spread
     if found:
         # Runs past the look that decided take no part.
@@ -235,6 +238,8 @@ def _confirmed(
         settling = remedy(
             found, case.margin, plan.extended().alphas[-1], _unfolded(fresh[1], samples[1])
         )
+        if settling.seeds:  # The next confirmation starts afresh, without these pairs.
+            settling.seeds += found.seeds
     return replace(
         case,
         field=objective.test_field,

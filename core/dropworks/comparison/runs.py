@@ -54,7 +54,7 @@ class Run:
         values = self.summary.values if self.summary else {}
         if split == "test":
             return values.get(objective.test_field)
-        if self.spec.training.keep == "best":
+        if self.spec.training.keep == "best" and objective.last_epochs == 1:
             return values.get(objective.field)
         return objective.score(self.column(objective.field)[-objective.last_epochs :].tolist())
 

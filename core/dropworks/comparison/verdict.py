@@ -236,7 +236,8 @@ def _settling(case: Case, difference: Difference) -> str:
     if remedy is None or difference.outcome != "not_distinguishable":
         return ""
     if remedy.seeds:
-        return f" About {counted(remedy.seeds, 'more seed')} for each would settle it."
+        how = f", as extend with confirmation={remedy.seeds} runs" * bool(case.confirmation)
+        return f" About {counted(remedy.seeds, 'more seed')} for each would settle it{how}."
     if remedy.folds:
         return (
             f" More seeds won't settle it, but cross-validation with {remedy.folds} folds should."
@@ -245,7 +246,7 @@ def _settling(case: Case, difference: Difference) -> str:
         return (
             f" More seeds won't settle it: that takes about {remedy.examples:,} held-out examples."
         )
-    return " Settling it would take hundreds of seeds, or a wider margin."
+    return " Settling it would take over a hundred seeds, or a wider margin."
 
 
 def _ties(case: Case, row: Row) -> str:

@@ -38,6 +38,9 @@ def extended(
     plugins = {(each.kind, each.name): each for each in (*added, *old.recorded_plugins)}
     new = parse_sweep(merged(stored, changes), plugins.values())
     _refuse(_fewer_seeds(old, new, seeds), _fewer_epochs(old, new, epochs), _narrower(old, new))
+    if old.confirmation and not new.confirmation:
+        message = "should stay above 0, or the new verdict would rest on validation alone"
+        raise SpecError(Problem(field="confirmation", value="0", message=message))
     return new
 
 

@@ -24,7 +24,7 @@ from dropworks_service.queue import cluster, jobs, leases, order
 from dropworks_service.queue.plan import plan
 from dropworks_service.ray.api import JobState, RayApi
 from dropworks_service.service import Service
-from dropworks_service.sweeps import deletion
+from dropworks_service.sweeps import budget, deletion
 
 logger = logging.getLogger(__name__)
 
@@ -115,6 +115,8 @@ class Dispatcher:
         if self._had_outage or seen.silence > 2 * cluster.TERM_SECONDS:
             leases.extend(connection, self._settings)
             jobs.restart_silence_timers(connection)
+        if seen.silence > 2 * cluster.TERM_SECONDS:
+            budget.discount_downtime(connection, seen.silence)
         self._had_outage = False
         fault = self._watch.fault
         if fault and not seen.storage_fault:

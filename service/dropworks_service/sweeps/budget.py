@@ -10,10 +10,12 @@ from dataclasses import dataclass
 from statistics import fmean, median, median_low
 from typing import Self
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, func, select, update
 
+from dropworks.schemas import Status
 from dropworks.spec.experiment import ResourcesSpec
 from dropworks.spec.sweep import SweepSpec
+from dropworks_service.database import rows
 from dropworks_service.database.engine import now
 from dropworks_service.database.tables import EpochRow, ExperimentRow, SweepRow, TrialRow
 from dropworks_service.queue import cluster
@@ -33,6 +35,16 @@ def elapsed(connection: Connection, sweep: SweepRow) -> float:
     if sweep.started_at is None:
         return 0
     return connection.execute(select(now())).scalar_one() - sweep.started_at - sweep.paused_seconds
+
+
+def discount_downtime(connection: Connection, seconds: float) -> None:
+    """Count a time in which no server ran as a pause, so that a crash doesn't spend a budget."""
+    is_under_way = SweepRow.status.in_([Status.QUEUED, Status.RUNNING])
+    for sweep in rows.every(connection, select(SweepRow).where(is_under_way)):
+        paused = sweep.paused_seconds + min(seconds, elapsed(connection, sweep))
+        connection.execute(
+            update(SweepRow).where(SweepRow.id == sweep.id).values(paused_seconds=paused)
+        )
 
 
 def pilot_seconds(spec: SweepSpec) -> float:

@@ -12,6 +12,7 @@ from dropworks.comparison.ranking import Question, compare
 from dropworks.comparison.results import Comparison
 from dropworks.comparison.runs import COLUMNS, Group, Run
 from dropworks.records import Environment
+from dropworks.schemas import Status
 from dropworks.spec import ExperimentSpec
 from dropworks.spec.sweep import SweepSpec
 from dropworks.storage import Storage
@@ -69,6 +70,8 @@ def of_sweep(
         searched = [replace(group, eliminated=len(group.seeds) < most) for group in searched]
     target = spec.target_error if target_error is None else target_error
     question = Question(spec.scoring, target, curves, spec.margin, stored.plan_of(sweep, spec))
+    stopped = sweep.status in (Status.CANCELLED, Status.FAILED)
+    question = replace(question, interrupted=stopped and spec.races)
     comparison = compare(
         searched,
         question.asked_again(objective, last_epochs),
@@ -78,6 +81,14 @@ def of_sweep(
     if final:
         files.check()
     _add_course(comparison, sweep, fitted)
+    if stopped and sweep.extension and not fresh:
+        # A verdict on validation alone must not stand in for the one that the test split gave.
+        sentence = (
+            "No verdict: the extension was stopped before its confirmation. Extend the sweep again "
+            "to go on. The earlier verdict is in its log."
+        )
+        unset = {"outcome": "undecided", "sentence": sentence, "recommended": None, "remedy": None}
+        comparison.verdict = comparison.verdict.model_copy(update=unset)
     return comparison
 
 

@@ -14,7 +14,8 @@ def spec_of(sweep: SweepRow) -> SweepSpec:
 def plan_of(sweep: SweepRow, spec: SweepSpec) -> Plan:
     """The looks of its present confirmation. A fixed number of seeds has one."""
     if spec.races and sweep.extension:
-        return Plan(EXTENSION_LOOKS, sweep.extension)
+        *early, last = EXTENSION_LOOKS
+        return Plan((*early, max(last, spec.confirmation)), sweep.extension)
     early = [pairs for pairs in LOOKS if spec.races and pairs < spec.confirmation]
     return Plan((*early, spec.confirmation), sweep.extension)
 

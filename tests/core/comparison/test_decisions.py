@@ -84,3 +84,9 @@ def test_a_slow_but_steady_learner_has_not_settled():
     assert not choose_length([0.3 - 0.002 * np.arange(10)], ERROR, 0.01).settled
     noise = np.random.default_rng(0).normal(0.3, 0.002, (50, 10))
     assert sum(choose_length([curve], ERROR, 0.01).settled for curve in noise) >= 48
+
+
+def test_a_baseline_outlasts_one_failed_run():
+    scores = {"none": [0.3] * 8, "tuned": [0.2, None] + [0.2] * 6, "new": [0.25] * 8}
+    found = race(scores, ERROR, [["none"], ["tuned"]])
+    assert (found.baseline, found.challenger) == ("tuned", "new")

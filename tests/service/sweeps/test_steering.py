@@ -7,6 +7,7 @@ import pytest
 from dropworks.errors import StorageError
 from dropworks_service import sweeps
 from dropworks_service.sweeps import progress, steps
+from dropworks_service.sweeps.budget import discount_downtime
 from tests.support.servers import small
 from tests.support.simulation import Simulation
 from tests.support.sweeps import runs_of, small_sweep
@@ -257,3 +258,38 @@ def test_the_runs_of_a_race_share_the_cores(client):
     del spec["base"]["resources"]
     runs = runs_of(client, client.submit(spec))
     assert {run.spec["resources"]["cpus_per_worker"] for run in runs} == {1}
+
+
+@on_sqlite
+def test_cancelling_after_a_look_keeps_that_looks_strict_level(client, service):
+    cluster, sweep = Simulation(service, by_samples, unclear), client.submit(racing())
+    cluster.until(sweep, "look 2 of the confirmation")
+    sweep.cancel()
+    cluster.drain()
+    assert sweep.comparison().verdict.confirmation.difference.level == pytest.approx(0.995)
+
+
+@on_sqlite
+def test_an_extension_that_is_cancelled_gives_no_verdict_on_validation_alone(client, service):
+    cluster, sweep = Simulation(service, by_samples, unclear), client.submit(racing())
+    cluster.finish(sweep)
+    sweep.extend({"space": {"dropout.samples": {"values": [1, 2, 4, 8]}}})
+    sweep.cancel()
+    cluster.drain()
+    verdict = sweep.comparison().verdict
+    assert (verdict.outcome, verdict.recommended) == ("undecided", None)
+    assert (
+        cluster.finish(sweep.extend({"confirmation": 40})).verdict.confirmation.looks[-1].pairs
+        == 40
+    )
+
+
+@on_sqlite
+def test_time_without_a_server_is_not_taken_from_the_budget(client, service):
+    cluster, sweep = Simulation(service, by_samples), client.submit(racing(budget="10m"))
+    cluster.until(sweep, "round 2 of the race")
+    cluster.wait(3600)
+    with service.database.write() as connection:
+        discount_downtime(connection, 3600)
+    assert cluster.finish(sweep).verdict.confirmation.difference.n == 4
+    assert seeds_by_samples(client, sweep)[8] == 8
