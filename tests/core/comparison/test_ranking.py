@@ -120,6 +120,13 @@ def test_with_keep_best_the_baselines_mean_curve_reaches_the_default_target():
     assert (found.target_error, found.items[0].epochs_to_target) == (pytest.approx(0.2), 2)
 
 
+def test_a_mean_of_the_last_epochs_counts_also_where_the_best_epoch_is_kept():
+    kept = run(0, [0.5, 0.1, 0.4], params={"training.keep": "best"})
+    kept.summary.values["val_error"] = 0.1
+    assert kept.score(Objective()) == 0.1
+    assert kept.score(Objective(last_epochs=2)) == pytest.approx(0.25)
+
+
 def test_long_curves_are_thinned_and_keep_their_ends():
     errors = np.linspace(0.9, 0.1, 2000)
     curves = compare([group(1, [errors, errors + 0.02])], Question(curves=True)).items[0].curves
