@@ -87,6 +87,11 @@ class Outline(NamedTuple):
     """The slow part, for a network, its device, and the bytes that it may use on a GPU."""
 
 
+def in_ranges(count: int, size: int) -> list[range]:
+    """The places of `count` examples, in consecutive batches of up to `size`."""
+    return [range(start, min(start + size, count)) for start in range(0, count, size)]
+
+
 def to_device(batch: Tensor, device: torch.device) -> Tensor:
     """From pinned memory, the copy to a GPU overlaps with the step before."""
     return batch.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else batch

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from dropworks.data.examples import Integers, Role
 from dropworks.data.progress import Progress
-from dropworks.inputs.base import Input
+from dropworks.inputs.base import Input, in_ranges
 from dropworks.models.network import Network
 from dropworks.spec import ExperimentSpec
 
@@ -99,8 +99,7 @@ class Features(Input):
         data, count = self._data, len(self._data.targets[role])
         key = self._key, data.fingerprints[role], data.preprocessing.model_dump_json()
         if (features := _cache.get(key)) is None:
-            starts = range(0, count, _TRUNK_BATCH)
-            chunks = [range(start, min(start + _TRUNK_BATCH, count)) for start in starts]
+            chunks = in_ranges(count, _TRUNK_BATCH)
             rows: list[Tensor | None] = []
             waiting: dict[int, tuple[object, Tensor]] = {}
             for example in (each for batch in data.held_out(role, chunks) for each in batch):

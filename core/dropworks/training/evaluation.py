@@ -8,6 +8,7 @@ import torch
 
 from dropworks import predictions
 from dropworks.inputs import Input
+from dropworks.inputs.base import in_ranges
 from dropworks.models.network import Network
 from dropworks.plugins.tracebacks import blaming
 from dropworks.predictions import HeldOut
@@ -36,7 +37,7 @@ def evaluate(
     task, targets = spec.task, data.targets[role]
     width = shard_width(spec, len(data.targets["train"]), workers.size)
     size, count = max(width, data.evaluation_batch_size), len(targets)
-    chunks = [range(start, min(start + size, count)) for start in range(0, count, size)]
+    chunks = in_ranges(count, size)
     mine = chunks[workers.rank :: workers.size]
     batches, outputs = data.held_out(role, mine), []
     plugin_paths = spec.available.paths()

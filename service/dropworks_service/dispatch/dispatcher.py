@@ -112,10 +112,11 @@ class Dispatcher:
         seen = cluster.read(connection)
         if seen.dispatcher not in (self._id, None) and seen.silence < cluster.TERM_SECONDS:
             return False
-        if self._had_outage or seen.silence > 2 * cluster.TERM_SECONDS:
+        was_down = seen.silence > 2 * cluster.TERM_SECONDS
+        if self._had_outage or was_down:
             leases.extend(connection, self._settings)
             jobs.restart_silence_timers(connection)
-        if seen.silence > 2 * cluster.TERM_SECONDS:
+        if was_down:
             budget.discount_downtime(connection, seen.silence)
         self._had_outage = False
         fault = self._watch.fault
